@@ -1,0 +1,13 @@
+libbucketnfs_a_SOURCES += \
+	base/brlock.c base/brlock.h \
+	base/buf.c base/buf.h \
+	base/clock.h \
+	base/counters.c base/counters.h \
+	base/cpus.c base/cpus.h \
+	base/error.c base/error.h \
+	base/list.h \
+	base/log.c base/log.h \
+	base/loop.c base/loop.h \
+	base/pool.c base/pool.h \
+	base/table.c base/table.h \
+	base/util.c base/util.h

@@ -1,0 +1,174 @@
+#include "base/loop.h"
+
+#include <errno.h>
+#include <semaphore.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/log.h"
+
+struct loop {
+    struct ev_loop *ev;
+    pthread_t thread;
+    ev_async wake;
+    pthread_mutex_t lock;
+    struct list posted;
+    struct task stop;
+};
+
+static _Thread_local struct loop *current;
+
+pthread_t thread_start(const char *name, void *(*main)(void *), void *context)
+{
+    sigset_t all, before;
+    pthread_t thread;
+
+    sigfillset(&all);
+    pthread_sigmask(SIG_BLOCK, &all, &before);
+    int err = pthread_create(&thread, NULL, main, context);
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    if (err) {
+        log_error("cannot start a thread: %s; raise the limit on processes", strerror(err));
+        _Exit(1);
+    }
+    pthread_setname_np(thread, name);
+    return thread;
+}
+
+static bool run_posted(struct loop *loop)
+{
+    pthread_mutex_lock(&loop->lock);
+    struct list batch = list_take(&loop->posted);
+    pthread_mutex_unlock(&loop->lock);
+
+    bool any = batch.len > 0;
+    for (struct task *task; (task = list_pop(&batch, struct task, link));)
+        task->run(task);
+    return any;
+}
+
+static void on_wake(UNUSED struct ev_loop *ev, ev_async *wake, UNUSED int events)
+{
+    run_posted(container_of(wake, struct loop, wake));
+}
+
+static void *loop_main(void *context)
+{
+    current = context;
+    ev_run(current->ev, 0);
+    while (run_posted(current))
+        ;
+    return NULL;
+}
+
+struct loop *loop_start(const char *name)
+{
+    struct loop *loop = xcalloc(1, sizeof *loop);
+
+    loop->ev = ev_loop_new(EVBACKEND_EPOLL | EVFLAG_NOENV | EVFLAG_NOSIGMASK);
+    if (!loop->ev) {
+        log_error("cannot create an event loop: %s; raise the limit on open files", strerror(errno));
+        _Exit(1);
+    }
+    pthread_mutex_init(&loop->lock, NULL);
+    ev_async_init(&loop->wake, on_wake);
+    ev_async_start(loop->ev, &loop->wake);
+    loop->thread = thread_start(name, loop_main, loop);
+    return loop;
+}
+
+static void break_loop(UNUSED struct task *task)
+{
+    ev_break(current->ev, EVBREAK_ALL);
+}
+
+void loop_stop(struct loop **loop)
+{
+    loop_post(*loop, &(*loop)->stop, break_loop);
+    pthread_join((*loop)->thread, NULL);
+    ev_loop_destroy((*loop)->ev);
+    pthread_mutex_destroy(&(*loop)->lock);
+    free(*loop);
+    *loop = NULL;
+}
+
+struct ev_loop *loop_ev(struct loop *loop)
+{
+    return loop->ev;
+}
+
+struct loop *loop_current(void)
+{
+    return current;
+}
+
+void loop_post(struct loop *loop, struct task *task, void (*run)(struct task *task))
+{
+    task->run = run;
+    pthread_mutex_lock(&loop->lock);
+    bool first = loop->posted.len == 0;
+    list_append(&loop->posted, &task->link);
+    pthread_mutex_unlock(&loop->lock);
+    if (first)
+        ev_async_send(loop->ev, &loop->wake);
+}
+
+struct call {
+    struct task task;
+    void (*function)(void *context);
+    void *context;
+    sem_t returned;
+};
+
+static void run_call(struct task *task)
+{
+    struct call *call = container_of(task, struct call, task);
+
+    call->function(call->context);
+    sem_post(&call->returned);
+}
+
+void loop_call(struct loop *loop, void (*function)(void *context), void *context)
+{
+    struct call call = { .function = function, .context = context };
+
+    if (loop == current) {
+        function(context);
+        return;
+    }
+    sem_init(&call.returned, 0, 0);
+    loop_post(loop, &call.task, run_call);
+    while (sem_wait(&call.returned) < 0)
+        ;
+    sem_destroy(&call.returned);
+}
+
+static void on_timer(UNUSED struct ev_loop *ev, ev_timer *watcher, UNUSED int events)
+{
+    struct timer *timer = container_of(watcher, struct timer, watcher);
+
+    timer->loop = NULL;
+    timer->fire(timer);
+}
+
+void timer_start(struct timer *timer, nanos delay, void (*fire)(struct timer *timer))
+{
+    timer_stop(timer);
+    timer->loop = current;
+    timer->fire = fire;
+    ev_timer_init(&timer->watcher, on_timer, nanos_seconds(MAX(delay, 0)), 0);
+    ev_timer_start(current->ev, &timer->watcher);
+}
+
+void timer_stop(struct timer *timer)
+{
+    if (timer->loop)
+        ev_timer_stop(timer->loop->ev, &timer->watcher);
+    timer->loop = NULL;
+}
+
+bool timer_running(const struct timer *timer)
+{
+    return timer->loop != NULL;
+}

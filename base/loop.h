@@ -1,0 +1,49 @@
+/* An event loop on a thread of its own, and the way to hand it work. */
+#pragma once
+
+#include <ev.h>
+#include <pthread.h>
+
+#include "base/clock.h"
+#include "base/list.h"
+
+/* Embed one in whatever travels between threads. */
+struct task {
+    struct link link;
+    void (*run)(struct task *task);
+};
+
+struct loop;
+
+/* Start the thread, with all signals blocked. `name` has at most 15 characters. */
+struct loop *loop_start(const char *name);
+
+/* Run what is already posted, end the thread and free the loop. Stop its watchers first. */
+void loop_stop(struct loop **loop);
+
+/* For watchers, which only the loop's own thread may touch. */
+struct ev_loop *loop_ev(struct loop *loop);
+
+/* The calling thread's loop, or NULL. */
+struct loop *loop_current(void);
+
+/* Have the loop call run(task), after the tasks posted before it and never inside this call. Any thread. */
+void loop_post(struct loop *loop, struct task *task, void (*run)(struct task *task));
+
+/* Run function(context) on the loop and wait for it. Another loop must not wait like this. */
+void loop_call(struct loop *loop, void (*function)(void *context), void *context);
+
+/* A one-shot timer, used only on its loop's thread. A zeroed timer is stopped. */
+struct timer {
+    ev_timer watcher;
+    struct loop *loop;
+    void (*fire)(struct timer *timer);
+};
+
+/* Set or reset the timer, on the calling thread's loop. */
+void timer_start(struct timer *timer, nanos delay, void (*fire)(struct timer *timer));
+void timer_stop(struct timer *timer);
+bool timer_running(const struct timer *timer);
+
+/* Start a named thread with all signals blocked. */
+pthread_t thread_start(const char *name, void *(*main)(void *), void *context);
