@@ -1,0 +1,204 @@
+/* Object stores behind one interface: S3 and a local directory.
+ *
+ * Keys are relative to the source: under s3://bucket/data, the key "a/b" is the object "data/a/b".
+ *
+ * Every operation is asynchronous and is submitted from a loop. The request and all that it points to
+ * are borrowed until `done` runs: once, on that same loop, never inside the submitting call. Passing
+ * faults are retried in here, with backoff, for as long as the request's patience lasts. */
+#pragma once
+
+#include <stdatomic.h>
+
+#include "base/error.h"
+#include "base/loop.h"
+
+enum { KEY_MAX = 1024, ETAG_MAX = 127, VERSION_MAX = 1024, WRITER_TAG_MAX = 63 };
+
+/* Where a source is and who reads it. NULL strings mean "as the AWS CLI would". */
+struct backend_config {
+    const char *source; /* s3://bucket[/prefix], or a local directory */
+    const char *endpoint, *region, *profile, *passwd_file, *ca_bundle;
+    enum { ADDRESSING_AUTO, ADDRESSING_PATH, ADDRESSING_VIRTUAL } addressing;
+    bool anonymous, requester_pays;
+    bool posix_metadata; /* fill object_info.posix, and tell symlinks, even at a HEAD for each entry */
+    nanos as_of;         /* since 1970; 0 for the present */
+
+    /* An identity handed over by a volume driver. With either set, the process's own credentials are
+     * never consulted. */
+    const char *access_key, *secret_key, *session_token;
+    const char *role_arn, *web_identity_token;
+
+    /* If set, stands for the identity in backend.scope: only sources with equal labels share cached data. */
+    const char *identity_label;
+};
+
+enum object_kind { OBJECT_FILE, OBJECT_DIR, OBJECT_SYMLINK /* its bytes are the target */ };
+
+struct object_posix {
+    bool present;
+    uint32_t mode; /* permission bits alone */
+    uint32_t uid, gid;
+    nanos mtime;
+};
+
+struct object_info {
+    enum object_kind kind;
+    char *name; /* in a listing: the key less the prefix, ending in '/' for OBJECT_DIR */
+    uint64_t size;
+    nanos mtime;   /* the same from a listing and from a HEAD, so whole seconds for S3 */
+    char *etag;    /* without quotes; changes whenever the bytes do; never NULL or empty but for OBJECT_DIR */
+    char *version; /* only with as_of */
+    struct object_posix posix;
+};
+
+void object_info_free(struct object_info *info); /* the strings; leaves it zeroed */
+
+/* What all operations share. Zero it, then set `done` and, if wanted, `patience`. */
+struct backend_request {
+    void (*done)(struct backend_request *request);
+    nanos patience; /* how long passing faults are retried, from the last progress; 0 means 20 s */
+
+    /* 0, or:  -ENOENT     no such key (never said of a missing bucket)
+     *         -ESTALE     the object that was to be read has another ETag
+     *         -EEXIST     a write's condition failed
+     *         -EACCES     the store refuses this identity, or there are no credentials
+     *         -EAGAIN     the store is unreachable or failing; later may be better
+     *         -EIO        a lasting failure: a missing bucket, an archived object, a senseless reply
+     *         -ECANCELED */
+    int err;
+    bool misconfigured;  /* with err: waiting will not help (no such bucket or key id, wrong secret, TLS) */
+    struct error reason; /* with err: the store's own words, and the cure where we know it */
+
+    atomic_bool cancelled; /* see backend_cancel */
+
+    /* The back end's own. */
+    struct task task;
+    struct loop *loop;
+    void *state;
+};
+
+/* One page of what lies directly below a prefix. A page may be empty and not the last. Entries are sorted
+ * by name, as bytes, if the store sorted them, and are otherwise passed on as they came. Names are as the
+ * store has them, however odd: "" is the prefix's own marker, and "/" stands for a doubled slash.
+ * A key with a NUL in it is left out. A missing directory is an empty listing. */
+struct backend_list {
+    struct backend_request request;
+    const char *prefix;      /* "" or ending in '/' */
+    const char *token;       /* next_token of the page before; NULL for the first */
+    const char *start_after; /* or, for a first page: skip names up to this one. It has no '/' in it. */
+    unsigned max_entries;    /* 0 for a full page */
+
+    struct object_info *entries;
+    size_t count;
+    char *next_token; /* NULL on the last page. Tokens never go round in a circle. */
+};
+
+void backend_list_free(struct backend_list *list); /* the results */
+
+/* A key that ends in '/' asks for a directory's marker. */
+struct backend_head {
+    struct backend_request request;
+    const char *key;
+
+    struct object_info info; /* the caller frees it; it has no name */
+    char writer_tag[WRITER_TAG_MAX + 1];
+};
+
+/* A range of one version of an object. No byte of any other version is ever delivered. */
+struct backend_get {
+    struct backend_request request;
+    const char *key, *etag, *version;
+    uint64_t object_size;
+    uint64_t offset, len; /* not empty, and within the object */
+
+    /* Called on a back-end thread with the range's bytes in order, each once, retries or not. It must not
+     * block. It returns how many it took; the rest is offered again a few milliseconds later. */
+    size_t (*data)(struct backend_get *get, const void *bytes, size_t len);
+};
+
+struct byte_range {
+    uint64_t start, end;
+};
+
+/* Store an object in one atomic step: an upload, a copy, or a mix of both. */
+struct backend_put {
+    struct backend_request request;
+    const char *key; /* ends in '/' for OBJECT_DIR, which stores a marker */
+    enum object_kind kind;
+    uint64_t size;
+    struct object_posix posix;
+    const char *writer_tag; /* stored with the object, so that a writer can know it for its own */
+    const char *replaces;   /* the ETag that the key must have now, or NULL if it must be absent */
+
+    /* Fills `out` or returns a negative errno. Runs on worker threads, several at once, and may block.
+     * NULL makes the put a copy of the whole base. */
+    int (*read)(struct backend_put *put, void *out, size_t len, uint64_t offset);
+
+    /* Optional: an object that has the same bytes at the same offsets, as far as it reaches, outside the
+     * `changed` ranges (sorted, disjoint). The store may copy from it. If it is gone or replaced, an upload
+     * sends everything, and a copy fails with -ESTALE. */
+    const char *base_key, *base_etag;
+    uint64_t base_size;
+    const struct byte_range *changed;
+    size_t changed_count;
+
+    /* Optional, on the submitting loop, before `done`: a multipart upload began. A put that fails aborts
+     * its upload; after a crash, give the id to backend_remove. */
+    void (*upload_began)(struct backend_put *put, const char *upload_id);
+
+    struct object_info stored; /* ETag and size; the caller frees it */
+};
+
+/* Delete a key, or abort an upload to it. What is already gone counts as done. */
+struct backend_remove {
+    struct backend_request request;
+    const char *key;
+    const char *etag;      /* if set, an object with another ETag stays, and err is -EEXIST */
+    const char *upload_id; /* if set, abort this upload and leave the object alone */
+};
+
+struct backend {
+    const struct backend_ops *ops;
+    char *url;             /* the source in one fixed spelling: s3://bucket/prefix, or an absolute path */
+    char *scope;           /* store, source and identity, without secrets; the same after keys rotate, and on
+                              every node. Sources with equal scopes may share cached data. */
+    size_t key_max;        /* the longest key, after the source's own prefix */
+    bool is_local;         /* requests are free and quick, so fetching far ahead gains nothing */
+    atomic_uint throttles; /* goes up each time the store asks us to slow down */
+};
+
+struct backend_ops {
+    void (*list)(struct backend *backend, struct backend_list *list);
+    void (*head)(struct backend *backend, struct backend_head *head);
+    void (*get)(struct backend *backend, struct backend_get *get);
+    void (*put)(struct backend *backend, struct backend_put *put);
+    void (*remove)(struct backend *backend, struct backend_remove *remove);
+    /* Optional: take the keys or the web identity token of `config` for the old ones. Any thread. */
+    void (*rekey)(struct backend *backend, const struct backend_config *config);
+    void (*close)(struct backend *backend);
+};
+
+/* Check the configuration and read local files, but send nothing. Copies what it needs. May block. */
+int backend_open(const struct backend_config *config, struct backend **backend, struct error *error);
+
+/* No request may be outstanding. Any thread; does not wait for the network. */
+void backend_close(struct backend **backend);
+
+/* Try a freshly opened source and wait for the answer, for about `patience` at most: can it be listed, is
+ * it versioned if as_of needs that and, with `writable`, can it be written? Not on a loop.
+ * Returns 0 or a request's err, and sets *misconfigured like a request. */
+int backend_verify(struct backend *backend, bool writable, nanos patience, bool *misconfigured,
+                   struct error *error);
+
+void backend_list(struct backend *backend, struct backend_list *list);
+void backend_head(struct backend *backend, struct backend_head *head);
+void backend_get(struct backend *backend, struct backend_get *get);
+void backend_put(struct backend *backend, struct backend_put *put);
+void backend_remove(struct backend *backend, struct backend_remove *remove);
+void backend_rekey(struct backend *backend, const struct backend_config *config);
+
+/* Ask for an early end, which comes within a quarter of a second. `done` still runs, with any result. */
+static inline void backend_cancel(struct backend_request *request)
+{
+    request->cancelled = true;
+}
