@@ -1,6 +1,6 @@
 # One flat build. Each folder adds its files in its own local.mk.
 AM_CPPFLAGS = -D_GNU_SOURCE -include config.h -iquote $(top_srcdir) -iquote $(top_builddir) $(DEPS_CFLAGS)
-AM_CFLAGS = -std=c11 -pthread -Wall -Wextra -Wshadow -Wformat=2 -fno-strict-aliasing $(WERROR)
+AM_CFLAGS = -std=c11 -pthread -Wall -Wextra -Wshadow -Wformat=2 $(WERROR)
 ARFLAGS = cr
 LDADD = libbucketnfs.a $(DEPS_LIBS)
 
