@@ -1,0 +1,74 @@
+/* The file system: sources of objects, seen as trees of files.
+ *
+ * This header opens and closes it. fs/op.h has the calls that clients make, fs/job.h the long-running
+ * work that operators ask for. Everything here may block, and must not be called on a loop. */
+#pragma once
+
+#include <jansson.h>
+
+#include "backend/backend.h"
+#include "cache/config.h"
+
+struct fs_config {
+    const char *state_dir;
+    struct cache_config cache; /* without dirs, the cache goes in the state dir */
+    uint64_t staging_size;     /* 0 for half of the free disk */
+    nanos upload_delay;        /* how long a written file rests before it is uploaded */
+};
+
+/* What may change while a source is served. */
+struct export_settings {
+    nanos metadata_ttl; /* FOREVER for fixed data */
+    uint32_t uid, gid, file_mode, dir_mode;
+    bool root_squash;
+    bool shared; /* every user may do what the owner may, as in a container's volume */
+    bool writable, write_through;
+    bool prefetch;
+    unsigned prefetch_requests; /* speculative requests a second; 0 for no cap */
+};
+
+struct fs;
+
+/* Take the state dir for this process alone, creating it if need be, and start the threads. */
+int fs_open(const struct fs_config *config, struct fs **fs, struct error *error);
+
+/* Call once the first exports are added. Until then, and until their pins are found again, the cache
+ * gives up nothing that it keeps. Warns of stored writes that no export is going to upload. */
+void fs_ready(struct fs *fs);
+
+/* Upload what is pending, for as long as that makes progress. On failure `error` says what is left; it
+ * stays in the state dir. */
+int fs_drain(struct fs *fs, struct error *error);
+
+/* No op or job may be outstanding. Removes the exports that are left. */
+void fs_close(struct fs **fs);
+
+/* The id that every server gives this source under this name, so that they honour each other's handles. */
+uint64_t fs_export_id(const char *name, const struct backend *backend, nanos as_of);
+
+/* Whether this state dir has served that before, and so can be of use while the store is down. */
+bool fs_export_known(struct fs *fs, uint64_t id, const struct backend *backend);
+
+/* Serve a source. Consumes the back end, also on failure. `name` is for logs and status. */
+int fs_export_add(struct fs *fs, uint64_t id, const char *name, struct backend **backend,
+                  const struct export_settings *settings, struct error *error);
+
+/* These do nothing for an unknown id. Removal fails waiting calls with ESTALE and keeps all that is
+ * stored, pending writes included. With `forget` it drops the export's listings, pins and the records of
+ * files that are uploaded. */
+void fs_export_update(struct fs *fs, uint64_t id, const struct export_settings *settings);
+void fs_export_rekey(struct fs *fs, uint64_t id, const struct backend_config *config);
+void fs_export_remove(struct fs *fs, uint64_t id, bool forget);
+
+/* A snapshot for `status` and the metrics; it waits for no disk and no store.
+ *
+ *   sources: [{ name, url, writable, reachable, pins: [{ path, bytes, complete }],
+ *               pending_files, pending_bytes, failing_uploads: [{ path, reason }] }]
+ *   cache:   { size_bytes, used_bytes, pinned_bytes, chunks, disks: [{ path, used_bytes, healthy }] }
+ *   staging: { size_bytes, used_bytes }
+ *   waiting_calls: how many;  oldest_calls: [{ call, client, source, path, waits_for, seconds }] */
+json_t *fs_status(struct fs *fs);
+
+/* The loop that owns every change, and the journal (fs/journal.h), which only that loop may write. */
+struct loop *fs_core(struct fs *fs);
+struct journal *fs_journal(struct fs *fs);

@@ -1,0 +1,39 @@
+/* The NFS server: listeners, serving loops and the table of exports. Not to be called on a loop. */
+#pragma once
+
+#include <jansson.h>
+
+#include "nfsd/access.h"
+
+struct fs;
+struct nfsd;
+
+struct nfsd_config {
+    struct address listen;     /* port 0 takes a free one */
+    struct access_rule access; /* who may connect besides those whom an export admits; copied */
+    bool portmap;
+    struct address portmap_address;
+};
+
+/* Bind the port, without listening yet. */
+int nfsd_open(const struct nfsd_config *config, struct fs *fs, struct nfsd **nfsd, struct error *error);
+
+/* Start serving. Add the first exports before, or clients that hold handles are told that they are stale. */
+int nfsd_start(struct nfsd *nfsd, struct error *error);
+
+/* Close every connection, and wait for the calls that are under way. */
+void nfsd_close(struct nfsd **nfsd);
+
+struct address nfsd_address(const struct nfsd *nfsd);
+
+/* Let clients reach a file system export as /NAME, or as / when `name` is "". Called again for the same
+ * id, it replaces the rule, also for open connections. An `unlisted` export is never named to clients. */
+void nfsd_export(struct nfsd *nfsd, uint64_t id, const char *name, const struct access_rule *rule,
+                 bool unlisted);
+void nfsd_unexport(struct nfsd *nfsd, uint64_t id);
+
+/* [{ address, connections, calls, read_bytes, written_bytes }], one for each connected host. */
+json_t *nfsd_clients(struct nfsd *nfsd);
+
+/* The lock manager (nfsd/nlm.h). */
+struct nlm *nfsd_nlm(struct nfsd *nfsd);
