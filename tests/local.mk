@@ -1,0 +1,6 @@
+# The end-to-end tests run under pytest (scripts/test), not under `make check`.
+EXTRA_DIST += .clang-format .clang-tidy .flake8 scripts tests
+
+# Whole folders are shipped, so that no new test is forgotten; what running them leaves behind is not.
+dist-hook:
+	rm -rf $$(find $(distdir) -name __pycache__ -o -name .deps -o -name .dirstamp -o -name '*.o')

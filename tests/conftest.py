@@ -1,0 +1,134 @@
+"""Fixtures for all end-to-end tests. Run as root, each pytest worker has a network of its own."""
+import contextlib
+import itertools
+import os
+import resource
+import shutil
+
+import pytest
+
+pytest.register_assert_rewrite("harness")
+
+from harness import Directory, FakeS3, Guest, Minio, Server, guest as guest_network, system  # noqa: E402
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "boot_guest" in item.fixturenames:
+            item.add_marker("guest")
+
+
+@pytest.hookimpl(hookwrapper=True)
+def pytest_runtest_makereport(item):
+    report = (yield).get_result()
+    forbid_skip_in_ci(report)
+    if report.failed:
+        item.has_failed = True
+        for server in getattr(item, "servers", []):
+            report.sections.append((f"end of {server.log_file}", server.log[-6000:]))
+
+
+@pytest.hookimpl(hookwrapper=True)
+def pytest_make_collect_report():
+    forbid_skip_in_ci((yield).get_result())
+
+
+def forbid_skip_in_ci(report):
+    if report.skipped and os.environ.get("CI"):
+        report.outcome, report.longrepr = "failed", f"no test may be skipped in CI: {report.longrepr}"
+
+
+@pytest.fixture(scope="session", autouse=True)
+def isolation():
+    os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+    for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
+        del os.environ[name]
+    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    system.enter_private_network()
+
+
+@pytest.fixture
+def tmp_path(tmp_path_factory, request):
+    """As pytest's own, but short enough for Unix sockets below it, and kept only after a failure."""
+    path = tmp_path_factory.mktemp("t")
+    yield path
+    if not getattr(request.node, "has_failed", False):
+        shutil.rmtree(path, ignore_errors=True)
+
+
+@pytest.fixture
+def cleanup(tmp_path):
+    """An ExitStack that unwinds when the test ends."""
+    with contextlib.ExitStack() as stack:
+        yield stack
+
+
+@pytest.fixture(scope="session")
+def minio(isolation, tmp_path_factory):
+    home = tmp_path_factory.mktemp("minio")
+    with contextlib.closing(Minio(home)) as server:
+        yield server
+    shutil.rmtree(home / "data")
+
+
+@pytest.fixture
+def bucket(minio):
+    """An empty bucket in MinIO."""
+    return minio.new_bucket()
+
+
+@pytest.fixture
+def new_fake(cleanup):
+    """Makes fake stores, which outlive the test's servers."""
+    return lambda **options: cleanup.enter_context(contextlib.closing(FakeS3(**options)))
+
+
+@pytest.fixture
+def fake(new_fake):
+    """An empty bucket in a fake store."""
+    return new_fake()
+
+
+@pytest.fixture
+def directory(tmp_path):
+    """An empty local directory, with the methods of a bucket."""
+    return Directory(tmp_path / "source")
+
+
+@pytest.fixture(params=["bucket", "directory"])
+def source(request):
+    """Runs the test on both back ends."""
+    return request.getfixturevalue(request.param)
+
+
+@pytest.fixture
+def serve(request, tmp_path, cleanup):
+    """serve(source, *options, **details) starts a Server. At the end it must stop cleanly."""
+    request.node.servers = []
+    numbers = itertools.count()
+
+    def start_server(source, *options, start=True, for_guest=False, **details):
+        if for_guest:
+            system.need_root()
+            details["host"] = "0.0.0.0"
+            options += ("--allow", guest_network.NETWORK, "--allow", "127.0.0.0/8")
+        server = Server(tmp_path / f"server{next(numbers)}", source, *options, **details)
+        request.node.servers.append(server)
+        servers.callback(server.finish)
+        return server.start() if start else server
+
+    with contextlib.ExitStack() as servers:
+        yield start_server
+
+
+@pytest.fixture
+def boot_guest(tmp_path, cleanup):
+    """boot_guest(memory=MiB, env={}) starts a Guest in tmp_path."""
+    return lambda **options: cleanup.enter_context(contextlib.closing(Guest(tmp_path, **options)))
+
+
+@pytest.fixture
+def guest(boot_guest):
+    return boot_guest()

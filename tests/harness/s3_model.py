@@ -1,0 +1,352 @@
+"""What the fake store answers when nothing goes wrong: S3's operations on one bucket in memory."""
+import base64
+import bisect
+import dataclasses
+import email.utils
+import functools
+import hashlib
+import itertools
+import random
+import time
+import urllib.parse
+import xml.etree.ElementTree as ElementTree
+from xml.sax.saxutils import escape
+
+from .data import GiB, MiB, Blob
+
+AFTER_ALL = "\U0010ffff"
+META = "x-amz-meta-"
+
+
+@dataclasses.dataclass
+class Quirks:
+    """Ways in which real stores differ from AWS."""
+    page_size: int = 1000
+    space: str = "+"                # how an encoded listing writes a space; "%20" also occurs
+    ignore_encoding: bool = False   # listings are never URL-encoded
+    unsorted: bool = False          # listings come in no order, and start-after is refused
+    empty_pages: int = 0            # this many empty, truncated pages come before each real one
+    list_v1: bool = False           # a v2 request is answered in v1 form
+    repeat_token: bool = False      # every page names the same next token
+    omit_token: bool = False        # a truncated page names no token
+    equal_parts: bool = False       # all parts but the last must be the same size
+    no_part_copy: bool = False
+    no_bulk_delete: bool = False
+    need_length: bool = False       # every PUT and POST must have Content-Length, even without a body
+    need_md5: bool = False          # every uploaded body must have Content-MD5
+    no_complete_etag: bool = False
+    refuse_conditions: bool = False  # a conditional write gets 501
+    ignore_conditions: bool = False  # a conditional write always succeeds
+    copy_limit: int = 5 * GiB
+    least_part: int = 5 * MiB
+
+
+@dataclasses.dataclass
+class Object:
+    data: bytes | Blob
+    etag: str
+    mtime: float
+    headers: dict = dataclasses.field(default_factory=dict)
+    storage_class: str = "STANDARD"
+    archived: bool = False
+
+
+@dataclasses.dataclass
+class Response:
+    status: int = 200
+    body: bytes | Blob = b""
+    headers: dict = dataclasses.field(default_factory=dict)
+    span: range | None = None  # the part of the body that is sent
+
+
+def xml(root, content, status=200):
+    text = f'<?xml version="1.0" encoding="UTF-8"?>\n<{root}>{content}</{root}>'
+    return Response(status, text.encode(), {"Content-Type": "application/xml"})
+
+
+def elements(**values):
+    return "".join(f"<{name}>{escape(str(value))}</{name}>" for name, value in values.items())
+
+
+def error(status, code, **details):
+    return xml("Error", elements(Code=code, **{"Message": f"The fake store says {code}", **details}), status)
+
+
+class Refusal(Exception):
+    def __init__(self, status, code):
+        self.response = error(status, code)
+
+
+def require(condition, status, code):
+    if not condition:
+        raise Refusal(status, code)
+
+
+@functools.lru_cache(maxsize=1024)
+def iso_time(seconds):
+    return time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(seconds)) + f".{int(seconds % 1 * 1000):03}Z"
+
+
+def md5(data):
+    return hashlib.md5(data).hexdigest()
+
+
+def texts(body, name):
+    return [element.text for element in ElementTree.fromstring(body).iterfind(f".//{{*}}{name}")]
+
+
+class SyntheticKeys:
+    """A sorted sequence of keys that are computed when asked for."""
+
+    def __init__(self, count, key_of):
+        self.count, self.key_of = count, key_of
+
+    def __len__(self):
+        return self.count
+
+    def __getitem__(self, index):
+        return self.key_of(range(self.count)[index])
+
+
+class Model:
+    """Each operation is a method named after its request's kind. The caller serialises calls."""
+
+    def __init__(self):
+        self.quirks = Quirks()
+        self.objects, self.keys, self.uploads = {}, [], {}
+        self.synthetic_size = None
+        self.ids = itertools.count(1)
+
+    def find(self, key):
+        if self.synthetic_size is None:
+            return self.objects.get(key)
+        at = bisect.bisect_left(self.keys, key)
+        return self.object_at(at) if at < len(self.keys) and self.keys[at] == key else None
+
+    def object_at(self, index):
+        if self.synthetic_size is None:
+            return self.objects[self.keys[index]]
+        return Object(Blob(self.synthetic_size, index), f"{index:032x}", 1700000000.25)
+
+    def store(self, key, data, etag=None, mtime=None, **details):
+        assert self.synthetic_size is None, "a synthetic bucket cannot change"
+        if key not in self.objects:
+            bisect.insort(self.keys, key)
+        etag = etag or md5(data if isinstance(data, bytes) else f"{len(data)} {data.phase}".encode())
+        self.objects[key] = Object(data, etag, mtime or time.time(), **details)
+        return self.objects[key]
+
+    def discard(self, key):
+        if self.objects.pop(key, None):
+            del self.keys[bisect.bisect_left(self.keys, key)]
+
+    def answer(self, request):
+        try:
+            self._check_body(request)
+            return getattr(self, request.kind.lower())(request)
+        except Refusal as refusal:
+            return refusal.response
+
+    def _check_body(self, request):
+        headers = request.headers
+        require("transfer-encoding" not in headers, 411, "MissingContentLength")
+        if self.quirks.need_length and request.method in ("PUT", "POST"):
+            require("content-length" in headers, 411, "MissingContentLength")
+        if "content-md5" in headers:
+            require(base64.b64decode(headers["content-md5"]).hex() == md5(request.body), 400, "BadDigest")
+        elif self.quirks.need_md5:
+            require(request.kind not in ("PUT", "PART"), 400, "InvalidRequest")
+        if len(digest := headers.get("x-amz-content-sha256", "")) == 64:
+            require(digest == hashlib.sha256(request.body).hexdigest(), 400, "XAmzContentSHA256Mismatch")
+
+    # Listing
+
+    def _entries(self, prefix, delimiter, after):
+        """Yields (key, index), or (common prefix, None), in order."""
+        at = max(bisect.bisect_left(self.keys, prefix), bisect.bisect_right(self.keys, after))
+        while at < len(self.keys) and (key := self.keys[at]).startswith(prefix):
+            cut = key.find(delimiter, len(prefix)) if delimiter else -1
+            if cut < 0:
+                yield key, at
+                at += 1
+                continue
+            common = key[:cut + len(delimiter)]
+            if common > after:
+                yield common, None
+            at = bisect.bisect_left(self.keys, common + AFTER_ALL, at)
+
+    def _page(self, query, after, limit):
+        """(entries, whether more follow)"""
+        prefix, delimiter = query.get("prefix", ""), query.get("delimiter", "")
+        if self.quirks.unsorted:
+            require("start-after" not in query, 501, "NotImplemented")
+            entries = list(self._entries(prefix, delimiter, ""))
+            random.Random(len(entries)).shuffle(entries)
+            entries = entries[[name for name, _ in entries].index(after) + 1 if after else 0:]
+        else:
+            entries = list(itertools.islice(self._entries(prefix, delimiter, after), limit + 1))
+        return entries[:limit], len(entries) > limit
+
+    def _spell(self, name, encoded):
+        if encoded:
+            return urllib.parse.quote(name).replace("%20", self.quirks.space)
+        return "".join(f"&#{ord(letter)};" if letter < " " else letter for letter in escape(name))
+
+    def _listed(self, name, index, encoded):
+        if index is None:
+            return f"<CommonPrefixes><Prefix>{self._spell(name, encoded)}</Prefix></CommonPrefixes>"
+        found = self.object_at(index)
+        return (f"<Contents><Key>{self._spell(name, encoded)}</Key>"
+                f"<LastModified>{iso_time(found.mtime)}</LastModified><ETag>&quot;{found.etag}&quot;</ETag>"
+                f"<Size>{len(found.data)}</Size><StorageClass>{found.storage_class}</StorageClass></Contents>")
+
+    def list(self, request):
+        query, quirks = request.query, self.quirks
+        v2 = query.get("list-type") == "2" and not quirks.list_v1
+        encoded = query.get("encoding-type") == "url" and not quirks.ignore_encoding
+        after, empties = query.get("start-after" if v2 else "marker", ""), 0
+        if v2 and "continuation-token" in query:
+            empties, after = base64.b64decode(query["continuation-token"]).decode().split(" ", 1)
+        if v2 and int(empties) < quirks.empty_pages:
+            entries, truncated, position = [], True, f"{int(empties) + 1} {after}"
+        else:
+            entries, truncated = self._page(query, after, min(int(query.get("max-keys", 1000)), quirks.page_size))
+            position = f"0 {entries[-1][0] if entries and not quirks.repeat_token else ''}"
+        content = f"<Prefix>{self._spell(query.get('prefix', ''), encoded)}</Prefix>"
+        content += elements(IsTruncated=str(truncated).lower())
+        content += elements(KeyCount=len(entries)) if v2 else "<Marker></Marker>"
+        if truncated and not quirks.omit_token:
+            content += (elements(NextContinuationToken=base64.b64encode(position.encode()).decode()) if v2
+                        else f"<NextMarker>{self._spell(position[2:], encoded)}</NextMarker>")
+        entries.sort(key=lambda entry: entry[1] is None)
+        content += "".join([self._listed(name, index, encoded) for name, index in entries])
+        return xml("ListBucketResult", content + (elements(EncodingType="url") if encoded else ""))
+
+    def bucket(self, request):
+        if "versioning" in request.query:
+            return xml("VersioningConfiguration", "")
+        require(request.method == "HEAD", 501, "NotImplemented")
+        return Response()
+
+    # Reading
+
+    def _readable(self, key, etag):
+        found = self.find(key)
+        require(found, 404, "NoSuchKey")
+        require(etag is None or etag.strip('"') == found.etag, 412, "PreconditionFailed")
+        return found
+
+    @staticmethod
+    def _span(header, size):
+        first, last = header.removeprefix("bytes=").split("-")
+        span = range(int(first), min(int(last or size) + 1, size))
+        require(span, 416, "InvalidRange")
+        return span
+
+    def head(self, request):
+        found = self._readable(request.key, request.headers.get("if-match"))
+        modified = email.utils.formatdate(int(found.mtime), usegmt=True)
+        return Response(200, found.data, {"ETag": f'"{found.etag}"', "Last-Modified": modified, **found.headers})
+
+    def get(self, request):
+        response = self.head(request)
+        require(not self.find(request.key).archived, 403, "InvalidObjectState")
+        if "range" in request.headers:
+            span = self._span(request.headers["range"], len(response.body))
+            response.status, response.span = 206, span
+            response.headers["Content-Range"] = f"bytes {span.start}-{span.stop - 1}/{len(response.body)}"
+        return response
+
+    # Writing
+
+    def _check_conditions(self, request):
+        headers = request.headers
+        if self.quirks.ignore_conditions or not {"if-match", "if-none-match"} & headers.keys():
+            return
+        require(not self.quirks.refuse_conditions, 501, "NotImplemented")
+        if "if-match" in headers:
+            self._readable(request.key, headers["if-match"])
+        else:
+            require(not self.find(request.key), 412, "PreconditionFailed")
+
+    @staticmethod
+    def _kept_headers(request):
+        return {name: value for name, value in request.headers.items()
+                if name.startswith(META) or name in ("content-type", "content-encoding")}
+
+    def _copy_source(self, request):
+        key = urllib.parse.unquote(request.headers["x-amz-copy-source"]).lstrip("/").partition("/")[2]
+        return self._readable(key, request.headers.get("x-amz-copy-source-if-match"))
+
+    def _upload(self, request):
+        require(request.query["uploadId"] in self.uploads, 404, "NoSuchUpload")
+        return self.uploads[request.query["uploadId"]]
+
+    def put(self, request):
+        self._check_conditions(request)
+        stored = self.store(request.key, request.body, headers=self._kept_headers(request))
+        return Response(headers={"ETag": f'"{stored.etag}"'})
+
+    def copy(self, request):
+        source = self._copy_source(request)
+        replace = request.headers.get("x-amz-metadata-directive") == "REPLACE"
+        require(len(source.data) <= self.quirks.copy_limit, 400, "InvalidRequest")
+        require(replace or source is not self.find(request.key), 400, "InvalidRequest")
+        self._check_conditions(request)
+        stored = self.store(request.key, source.data,
+                            headers=self._kept_headers(request) if replace else source.headers)
+        return xml("CopyObjectResult", elements(ETag=f'"{stored.etag}"', LastModified=iso_time(stored.mtime)))
+
+    def begin(self, request):
+        upload_id = f"upload+{next(self.ids)}/="
+        self.uploads[upload_id] = {"key": request.key, "headers": self._kept_headers(request), "parts": {}}
+        return xml("InitiateMultipartUploadResult", elements(UploadId=upload_id))
+
+    def _add_part(self, request, data):
+        etag = f'"{md5(data)}"'
+        self._upload(request)["parts"][int(request.query["partNumber"])] = (etag.strip('"'), data)
+        return etag
+
+    def part(self, request):
+        return Response(headers={"ETag": self._add_part(request, request.body)})
+
+    def part_copy(self, request):
+        require(not self.quirks.no_part_copy, 501, "NotImplemented")
+        data = self._copy_source(request).data
+        span = self._span(request.headers.get("x-amz-copy-source-range", "0-"), len(data))
+        return xml("CopyPartResult", elements(ETag=self._add_part(request, data[span.start:span.stop])))
+
+    def complete(self, request):
+        upload = self._upload(request)
+        numbers = [int(number) for number in texts(request.body, "PartNumber")]
+        etags = [etag.strip('"') for etag in texts(request.body, "ETag")]
+        require(numbers and numbers == sorted(set(numbers)), 400, "InvalidPartOrder")
+        require([upload["parts"].get(number, [None])[0] for number in numbers] == etags, 400, "InvalidPart")
+        parts = [upload["parts"][number][1] for number in numbers]
+        sizes = [len(part) for part in parts]
+        require(all(size >= self.quirks.least_part for size in sizes[:-1]), 400, "EntityTooSmall")
+        if self.quirks.equal_parts:
+            require(set(sizes[:-1]) <= {max(sizes)}, 400, "InvalidPart")
+        self._check_conditions(request)
+        del self.uploads[request.query["uploadId"]]
+        etag = f"{md5(bytes.fromhex(''.join(etags)))}-{len(parts)}"
+        self.store(request.key, b"".join(parts), etag, headers=upload["headers"])
+        return xml("CompleteMultipartUploadResult",
+                   "" if self.quirks.no_complete_etag else elements(ETag=f'"{etag}"'))
+
+    def abort(self, request):
+        self._upload(request)
+        del self.uploads[request.query["uploadId"]]
+        return Response(204)
+
+    def delete(self, request):
+        if self.find(request.key):
+            self._check_conditions(request)
+        self.discard(request.key)
+        return Response(204)
+
+    def bulk_delete(self, request):
+        require(not self.quirks.no_bulk_delete, 501, "NotImplemented")
+        for key in texts(request.body, "Key"):
+            self.discard(key)
+        return xml("DeleteResult", "")

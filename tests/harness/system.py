@@ -1,0 +1,113 @@
+"""The machine that the tests run on: programs, ports, the network namespace, and waiting."""
+import ctypes
+import itertools
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import time
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parents[2]
+PATH = os.pathsep.join([os.environ["PATH"], "/usr/sbin", "/sbin", *map(str, ROOT.glob(".tools/*/bin"))])
+
+CLONE_NEWNET = 0x40000000
+libc = ctypes.CDLL(None, use_errno=True)
+private_network = False
+
+# Below the ephemeral range, so that no outgoing connection takes the port of a server that is restarting.
+_ports = (12000 + (os.getpid() * 997 + step) % 20000 for step in itertools.count())
+
+
+def enter_private_network():
+    """Move this thread, and all that it starts, into a network of its own, where that is allowed."""
+    global private_network
+    if libc.unshare(CLONE_NEWNET) == 0:
+        subprocess.run([need_program("ip"), "link", "set", "lo", "up"], check=True)
+        private_network = True
+
+
+def need_root():
+    """Skip unless we are root in a private network, where any address and port may be used."""
+    if not private_network:
+        pytest.skip("needs root and a network namespace: run scripts/test")
+
+
+def need_program(name, advice="run scripts/test, which installs it"):
+    """The path of a program on the PATH or under .tools/. Skips the test if there is none."""
+    return shutil.which(name, path=PATH) or pytest.skip(f"{name} is missing: {advice}")
+
+
+def tied_to_us(command):
+    """The command, made to die with the thread that starts it. It keeps its process id."""
+    return ["setpriv", "--pdeathsig", "KILL", *map(str, command)]
+
+
+def end_process(process, patience=10):
+    process.send_signal(signal.SIGTERM)
+    try:
+        process.wait(patience)
+    except subprocess.TimeoutExpired:
+        process.kill()
+        process.wait()
+
+
+def free_port():
+    for port in _ports:
+        with socket.socket() as probe:
+            try:
+                probe.bind(("", port))
+            except OSError:
+                continue
+            return port
+
+
+def is_listening(port):
+    """Asks the kernel instead of connecting, which a server would count or refuse."""
+    for table in Path("/proc/thread-self/net").glob("tcp*"):
+        for row in table.read_text().splitlines()[1:]:
+            _, local, _, state, _ = row.split(None, 4)
+            if state != "0A":
+                break  # listeners come first
+            if local.endswith(f":{port:04X}"):
+                return True
+    return False
+
+
+def wait_until(condition, what=None, timeout=60):
+    """Poll until condition() is true, and return its value."""
+    deadline = time.monotonic() + timeout
+    pause = 0.005
+    while not (value := condition()):
+        assert time.monotonic() < deadline, f"waited {timeout} s for {what or 'a condition'}"
+        time.sleep(pause)
+        pause = min(pause * 1.5, 0.1)
+    return value
+
+
+def wait_until_steady(measure, quiet=0.5, timeout=60):
+    """The value of measure() once it has stood still for `quiet` seconds. For upper bounds on background
+    work, which gives no sign when it ends; a slow machine can only make such a bound easier to meet."""
+    deadline = time.monotonic() + timeout
+    value = measure()
+    while True:
+        time.sleep(quiet)
+        before, value = value, measure()
+        if value == before:
+            return value
+        assert time.monotonic() < deadline, f"still moving after {timeout} s, now at {value}"
+
+
+def allocated_bytes(directory):
+    """The disk space of the files below a directory, which may be changing."""
+    total = 0
+    for parent, _, names in os.walk(directory):
+        for name in names:
+            try:
+                total += os.lstat(os.path.join(parent, name)).st_blocks * 512
+            except FileNotFoundError:
+                pass
+    return total
