@@ -22,6 +22,7 @@ include cache/local.mk
 include fs/local.mk
 include xdr/local.mk
 include nfsd/local.mk
+include service/local.mk
 include cli/local.mk
 include tests/local.mk
 include bench/local.mk

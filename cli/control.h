@@ -1,0 +1,75 @@
+/* The control socket, through which commands reach the running server. Only its own user and root get in.
+ *
+ * Both sides send one JSON object a line. A connection carries one request, {"version": 1, "request": NAME,
+ * ...}. It is answered by any number of {"progress": ...} and then one {"result": ...} or {"error": TEXT}.
+ *
+ * To add a request: declare its handler here, and list it in cli/control.c. */
+#pragma once
+
+#include "service/service.h"
+
+enum { CONTROL_VERSION = 1, CONTROL_LINE_MAX = 16 << 20 };
+
+/* One end of a connection (cli/channel.c). */
+struct channel {
+    int fd;
+    struct buf in;
+    size_t taken; /* how much of `in` has been handed out */
+};
+
+/* Bind or connect `fd` to the socket in `state_dir`, however long that path is. 0 or a negative errno. */
+int channel_bind(int fd, const char *state_dir);
+int channel_connect(int fd, const char *state_dir);
+void channel_unlink(const char *state_dir);
+
+int channel_send(struct channel *channel, json_t *message); /* consumes it; 0 or a negative errno */
+json_t *channel_receive(struct channel *channel);           /* NULL at the end, and for garbage */
+void channel_close(struct channel *channel);
+
+/* The server's side. */
+
+struct control;
+
+/* Listen, in a state dir that this process has taken. Callers wait until control_start. */
+int control_open(const char *state_dir, struct service *service, struct control **control,
+                 struct error *error);
+void control_start(struct control *control);
+
+/* End the requests under way, and from now on answer only `status`. */
+void control_quiesce(struct control *control);
+void control_close(struct control **control);
+
+struct control_call {
+    struct service *service;
+    const json_t *request;
+    struct channel *channel; /* for progress, and for more input */
+
+    json_t *result;     /* the handler sets this and returns 0, */
+    struct error error; /* or fills this and returns a negative errno */
+};
+
+/* Whether the caller has gone or the server is stopping. A long request asks several times a second. */
+bool control_call_abandoned(const struct control_call *call);
+
+/* Handlers. Each call has a thread of its own, and may block. */
+int control_job(struct control_call *call);
+
+/* The commands' side (cli/client.c). */
+
+struct invocation;
+
+/* Connect to the server that the command line means, and send {"request": name} with `fields`, which is
+ * consumed and may be NULL. `path`, if any, helps to find a server that `bucketnfs mount` started. */
+int client_request(const struct invocation *invocation, const char *path, const char *name, json_t *fields,
+                   struct channel *channel, struct error *error);
+
+/* Wait for the result, which the caller frees, and close the channel. `progress` may be NULL. */
+int client_result(struct channel *channel, void (*progress)(void *context, const json_t *progress),
+                  void *context, json_t **result, struct error *error);
+
+/* Both of the above, for a request that takes no path and reports no progress. */
+int client_ask(const struct invocation *invocation, const char *name, json_t *fields, json_t **result,
+               struct error *error);
+
+/* The state dir that `bucketnfs mount` takes for a mount point, unless it is given one. To be freed. */
+char *mount_state_dir(const char *point);

@@ -1,0 +1,33 @@
+/* The NFS mounts that this process sees. Reading the table touches none of them. */
+#pragma once
+
+#include "base/address.h"
+
+struct nfs_mount {
+    char *point;
+    char *export_path; /* what the point shows, as the server names it; right for bind mounts too */
+    char *host;        /* the server's address */
+    uint16_t port;
+    unsigned major, minor;
+};
+
+struct mount_table {
+    struct nfs_mount *mounts;
+    size_t count;
+};
+
+/* Returns 0 or a negative errno, and then the table is empty. */
+int mount_table_read(struct mount_table *table);
+void mount_table_parse(struct mount_table *table, char *mountinfo); /* spoils the text */
+void mount_table_free(struct mount_table *table);
+
+/* The topmost mount at exactly `point`, or NULL. */
+const struct nfs_mount *mount_table_find(const struct mount_table *table, const char *point);
+
+/* Whether an NFS mount is at `point` now. */
+bool is_nfs_mount(const char *point);
+
+/* Follow a local path, through symlinks, as far as a mount, and from there by its text alone. Returns that
+ * mount and sets *export_path (to be freed) to the server's name for the path; or returns NULL. */
+const struct nfs_mount *mount_table_locate(const struct mount_table *table, const char *path,
+                                           char **export_path);
