@@ -12,6 +12,7 @@ struct ini_entry {
     char *key;     /* in lower case; NULL in the entry that stands for a `[section]` line */
     char *value;   /* trimmed, and less one pair of quotes around the whole; NULL along with key */
     char *parent;  /* for a line indented below a key with no value: that key. Otherwise NULL. */
+    bool quoted;   /* the value had those quotes */
     unsigned line; /* from 1 */
 };
 

@@ -5,9 +5,11 @@ libbucketnfs_a_SOURCES += \
 	base/counters.c base/counters.h \
 	base/cpus.c base/cpus.h \
 	base/error.c base/error.h \
+	base/ini.c base/ini.h \
 	base/list.h \
 	base/log.c base/log.h \
 	base/loop.c base/loop.h \
 	base/pool.c base/pool.h \
 	base/table.c base/table.h \
+	base/text.c base/text.h \
 	base/util.c base/util.h

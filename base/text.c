@@ -1,0 +1,151 @@
+#include "base/text.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/buf.h"
+
+#define BOM "\xef\xbb\xbf"
+
+static void add_utf8(struct buf *out, uint32_t point)
+{
+    static const unsigned char lead[] = { 0, 0xc0, 0xe0, 0xf0 };
+    unsigned more = point < 0x80 ? 0 : point < 0x800 ? 1 : point < 0x10000 ? 2 : 3;
+    unsigned char bytes[4] = { lead[more] | point >> 6 * more };
+
+    for (unsigned i = 1; i <= more; i++)
+        bytes[i] = 0x80 | (point >> 6 * (more - i) & 0x3f);
+    buf_add(out, bytes, more + 1);
+}
+
+static uint32_t utf16_unit(const unsigned char *bytes, bool big_endian)
+{
+    return (uint32_t)bytes[!big_endian] << 8 | bytes[big_endian];
+}
+
+/* By hand, since iconv's UTF-16 module is missing from small container images. */
+static bool add_utf16(struct buf *out, const unsigned char *bytes, size_t len, bool big_endian)
+{
+    for (size_t at = 0; at + 2 <= len; at += 2) {
+        uint32_t point = utf16_unit(bytes + at, big_endian);
+        if (point >= 0xd800 && point <= 0xdfff) {
+            at += 2;
+            uint32_t low = at + 2 <= len ? utf16_unit(bytes + at, big_endian) : 0;
+            if (point > 0xdbff || low < 0xdc00 || low > 0xdfff)
+                return false;
+            point = 0x10000 + ((point - 0xd800) << 10) + (low - 0xdc00);
+        }
+        add_utf8(out, point);
+    }
+    return len % 2 == 0;
+}
+
+static bool add_as_utf8(struct buf *out, const unsigned char *bytes, size_t len)
+{
+    if (len >= 2 && ((bytes[0] == 0xff && bytes[1] == 0xfe) || (bytes[0] && !bytes[1])))
+        return add_utf16(out, bytes, len, false);
+    if (len >= 2 && ((bytes[0] == 0xfe && bytes[1] == 0xff) || (!bytes[0] && bytes[1])))
+        return add_utf16(out, bytes, len, true);
+    buf_add(out, bytes, len);
+    return true;
+}
+
+/* Files that were joined with `cat` have a BOM at the start of later lines too. */
+static void clean_lines(char *text)
+{
+    char *out = text;
+
+    for (const char *in = text; *in;) {
+        if ((out == text || out[-1] == '\n') && strncmp(in, BOM, strlen(BOM)) == 0) {
+            in += strlen(BOM);
+        } else if (*in == '\r') {
+            in += in[1] == '\n' ? 2 : 1;
+            *out++ = '\n';
+        } else if (*in == '\x1a' && !in[1]) { /* the end-of-file mark of DOS */
+            in++;
+        } else {
+            *out++ = *in++;
+        }
+    }
+    *out = '\0';
+}
+
+int text_decode(const char *name, const void *bytes, size_t len, char **text, struct error *error)
+{
+    struct buf out = { 0 };
+
+    *text = NULL;
+    if (len > TEXT_FILE_MAX)
+        return error_set(error, -EFBIG, "%s is larger than %d MiB: is it the right file?", name,
+                         TEXT_FILE_MAX >> 20);
+    if (!add_as_utf8(&out, bytes, len) || (out.len && memchr(out.data, '\0', out.len))) {
+        buf_free(&out);
+        return error_set(error, -EINVAL, "%s is not a text file: save it as UTF-8", name);
+    }
+    *text = buf_take(&out);
+    clean_lines(*text);
+    return 0;
+}
+
+/* Stops a little past the limit, since the file may be a pipe or a device with no end. */
+static int read_bounded(const char *path, struct buf *out)
+{
+    enum { STEP = 16 << 10 };
+    int fd = open(path, O_RDONLY | O_CLOEXEC | O_NOCTTY);
+    int err = fd < 0 ? -errno : 0;
+
+    for (ssize_t got = 1; !err && got && out->len <= TEXT_FILE_MAX;) {
+        got = read(fd, buf_reserve(out, STEP), STEP);
+        if (got > 0)
+            out->len += (size_t)got;
+        else if (got < 0 && errno != EINTR)
+            err = -errno;
+    }
+    if (fd >= 0)
+        close(fd);
+    return err;
+}
+
+int text_read(const char *path, char **text, struct error *error)
+{
+    struct buf bytes = { 0 };
+    int err = read_bounded(path, &bytes);
+
+    *text = NULL;
+    if (err)
+        error_set(error, err, "cannot read %s: %s", path, strerror(-err));
+    else
+        err = text_decode(path, bytes.data, bytes.len, text, error);
+    buf_free(&bytes);
+    return err;
+}
+
+/* The length of the blank that starts `text`, or 0. Web pages add the last two to what is copied. */
+static size_t blank_len(const char *text)
+{
+    static const char *const blanks[] = { " ", "\t", "\n", "\r", "\f", "\v", "\xc2\xa0", "\xe2\x80\x8b" };
+
+    for (size_t i = 0; i < ARRAY_LEN(blanks); i++)
+        if (*text == *blanks[i] && starts_with(text, blanks[i]))
+            return strlen(blanks[i]);
+    return 0;
+}
+
+char *text_trim(char *text)
+{
+    while (blank_len(text))
+        text += blank_len(text);
+
+    char *end = text;
+    for (char *at = text; *at;) {
+        size_t blank = blank_len(at);
+        at += blank ? blank : 1;
+        if (!blank)
+            end = at;
+    }
+    *end = '\0';
+    return text;
+}
