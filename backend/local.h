@@ -4,5 +4,6 @@
 #include "backend/backend.h"
 
 /* As backend_open, for a config->source that names a directory. Fills all of *backend, and the back end's
- * close frees all of it. Its operations need nothing set up in a request but what backend.h asks of callers. */
+ * close frees all of it. Its operations need nothing set up in a request but what backend.h asks of callers.
+ */
 int local_open(const struct backend_config *config, struct backend **backend, struct error *error);
