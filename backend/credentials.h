@@ -1,10 +1,11 @@
 /* Who we are to an S3 store, and where that store is: settings and keys found as the AWS CLI finds them.
  *
  * Keys are fetched on a thread of this module's own, at first need and again before they expire. One fetch
- * serves all who wait. Every function may be called from any thread, and only credentials_open blocks. */
+ * serves all who wait. Any thread may call. Only credentials_open and credentials_rekey read files. */
 #pragma once
 
 #include "backend/backend.h"
+#include "backend/keys.h"
 
 /* Options first, then the environment, then the profile. NULL where none of them says. */
 struct store_settings {
@@ -16,18 +17,6 @@ struct store_settings {
     /* Who reads, without secrets: the same after keys rotate, and on every node. */
     char *identity;
 };
-
-/* Immutable and counted. Each string is fit for an HTTP header. */
-struct keys {
-    char *access_key;    /* NULL for an anonymous reader, who signs nothing */
-    char *secret_key;    /* NULL along with access_key */
-    char *session_token; /* or NULL */
-    char *origin;        /* for people: "the environment", "profile 'dev' in /root/.aws/credentials" */
-    nanos expires;       /* since 1970, or FOREVER */
-    atomic_uint references;
-};
-
-void keys_release(struct keys **keys); /* *keys may be NULL */
 
 struct credentials;
 
@@ -69,5 +58,6 @@ bool credentials_abandon(struct credentials *credentials, struct credentials_wai
  * keys, or no others can be had. Count such attempts: an issuer may hand out bad keys for ever. */
 bool credentials_rejected(struct credentials *credentials, const struct keys *keys);
 
-/* Take the keys or the web identity token of `config` for those that a volume driver gave before. */
+/* Take the identity fields of `config` for those that a volume driver gave before. A role's keys stay in use
+ * until they are due for renewal. */
 void credentials_rekey(struct credentials *credentials, const struct backend_config *config);

@@ -7,3 +7,14 @@ libbucketnfs_a_SOURCES += \
 	backend/local_scan.c backend/local_scan.h \
 	backend/local_tree.h \
 	backend/local_write.c
+
+libbucketnfs_a_SOURCES += \
+	backend/aws_chain.c backend/aws_chain.h \
+	backend/aws_profile.c backend/aws_profile.h \
+	backend/credentials.c backend/credentials.h \
+	backend/issuer.c backend/issuer.h \
+	backend/issuer_file.c \
+	backend/issuer_host.c \
+	backend/issuer_process.c \
+	backend/issuer_role.c \
+	backend/keys.c backend/keys.h

@@ -1,0 +1,163 @@
+#include "backend/keys.h"
+
+#include <errno.h>
+#include <jansson.h>
+#include <openssl/crypto.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/text.h"
+
+static struct keys *keys_new(const char *origin)
+{
+    struct keys *keys = xcalloc(1, sizeof *keys);
+
+    keys->origin = xstrdup(origin);
+    keys->expires = KEYS_NEVER_EXPIRE;
+    keys->references = 1;
+    return keys;
+}
+
+struct keys *keys_anonymous(void)
+{
+    return keys_new("--anonymous");
+}
+
+struct keys *keys_hold(struct keys *keys)
+{
+    if (keys)
+        keys->references++;
+    return keys;
+}
+
+static void free_secret(char *text)
+{
+    if (text)
+        OPENSSL_cleanse(text, strlen(text));
+    free(text);
+}
+
+void keys_release(struct keys **keys_ref)
+{
+    struct keys *keys = *keys_ref;
+
+    *keys_ref = NULL;
+    if (!keys || --keys->references)
+        return;
+    free(keys->access_key);
+    free_secret(keys->secret_key);
+    free_secret(keys->session_token);
+    free(keys->origin);
+    free(keys);
+}
+
+static bool same_text(const char *a, const char *b)
+{
+    return a && b ? strcmp(a, b) == 0 : a == b;
+}
+
+bool keys_equal(const struct keys *a, const struct keys *b)
+{
+    return same_text(a->access_key, b->access_key) && same_text(a->secret_key, b->secret_key) &&
+           same_text(a->session_token, b->session_token);
+}
+
+static char *trimmed_copy(const char *text)
+{
+    char *copy = xstrdup(text ? text : "");
+    const char *trimmed = text_trim(copy);
+    char *result = *trimmed ? xstrdup(trimmed) : NULL;
+
+    free_secret(copy);
+    return result;
+}
+
+static bool fits_header(const char *text)
+{
+    size_t len = 0;
+
+    while (text[len] > ' ' && text[len] < 0x7f)
+        len++;
+    return !text[len] && len <= KEY_TEXT_MAX;
+}
+
+/* 2031-05-06T07:08:09, a fraction or none, then Z, UTC, an offset or nothing. */
+static bool parse_expiration(const char *text, nanos *time)
+{
+    struct tm parts = { 0 }, zone = { 0 };
+    const char *rest = strptime(text, "%Y-%m-%d", &parts);
+
+    rest = rest && *rest && strchr("Tt ", *rest) ? strptime(rest + 1, "%H:%M:%S", &parts) : NULL;
+    if (rest && *rest == '.')
+        rest += 1 + strspn(rest + 1, "0123456789");
+    if (rest && *rest && strcasecmp(rest, "UTC") != 0 && strcasecmp(rest, "Z") != 0) {
+        rest = strptime(rest, "%z", &zone);
+        rest = rest && !*rest ? rest : NULL;
+    }
+    if (!rest)
+        return false;
+
+    time_t seconds = timegm(&parts) - zone.tm_gmtoff;
+    *time = seconds >= INT64_MAX / SECOND ? KEYS_NEVER_EXPIRE : MAX(seconds, 0) * SECOND;
+    return true;
+}
+
+static const char *find_flaw(struct keys *keys, const char *expiration)
+{
+    if (!keys->access_key)
+        return "the access key id is missing";
+    if (!keys->secret_key)
+        return "the secret access key is missing";
+    if (!fits_header(keys->access_key))
+        return "the access key id has a blank or an odd character in it";
+    if (keys->session_token && !fits_header(keys->session_token))
+        return "the session token has a blank or an odd character in it, or is longer than 64 KiB";
+    if (expiration && *expiration && !parse_expiration(expiration, &keys->expires))
+        return "the expiration is not a time like 2031-05-06T07:08:09Z";
+    return NULL;
+}
+
+int keys_parse(const struct keys_text *text, const char *origin, struct keys **keys, struct error *error)
+{
+    *keys = keys_new(origin);
+    (*keys)->access_key = trimmed_copy(text->access_key);
+    (*keys)->secret_key = trimmed_copy(text->secret_key);
+    (*keys)->session_token = trimmed_copy(text->session_token);
+
+    const char *flaw = find_flaw(*keys, text->expiration);
+    if (!flaw)
+        return 0;
+    keys_release(keys);
+    return error_set(error, -EACCES, "cannot use the credentials from %s: %s", origin, flaw);
+}
+
+static const char *member(const json_t *object, const char *name)
+{
+    const json_t *value = json_object_get(object, name);
+
+    return json_is_string(value) ? json_string_value(value) : NULL;
+}
+
+int keys_parse_json(const char *json, const char *origin, struct keys **keys, struct error *error)
+{
+    json_t *object = json_loads(json, 0, NULL); /* jansson's own message would quote the text */
+    const json_t *version = json_object_get(object, "Version");
+    struct keys_text text = {
+        .access_key = member(object, "AccessKeyId"),
+        .secret_key = member(object, "SecretAccessKey"),
+        .session_token = member(object, member(object, "SessionToken") ? "SessionToken" : "Token"),
+        .expiration = member(object, "Expiration"),
+    };
+    int err;
+
+    if (!json_is_object(object))
+        err = error_set(error, -EACCES, "cannot use the credentials from %s: they are not a JSON object",
+                        origin);
+    else if (version && json_number_value(version) != 1)
+        err = error_set(error, -EACCES, "cannot use the credentials from %s: \"Version\" is not the number 1",
+                        origin);
+    else
+        err = keys_parse(&text, origin, keys, error);
+    json_decref(object);
+    return err;
+}
