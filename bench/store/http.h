@@ -1,0 +1,55 @@
+/* HTTP/1.1 at the pace of a cloud store, for well-behaved clients on loopback. It is not libmicrohttpd
+ * because a paced body has to go through sendfile: the store shares its cores with what is measured. */
+#pragma once
+
+#include <stdatomic.h>
+
+#include "base/buf.h"
+#include "base/clock.h"
+
+/* Zero turns either off. */
+extern struct timing {
+    _Atomic nanos first_byte;
+    _Atomic uint64_t bytes_per_second; /* on one connection */
+} timing;
+
+struct field {
+    const char *name, *value;
+};
+
+struct fields {
+    struct field all[64];
+    size_t count;
+};
+
+struct request {
+    int fd;
+    const char *method, *path; /* the path and the query are decoded */
+    struct fields query, headers;
+    char *body; /* followed by a NUL. A handler may take it, leaving NULL */
+    size_t body_len;
+
+    struct buf reply_headers;
+    nanos due;   /* when the connection has finished with the bytes so far */
+    size_t paid; /* bytes of the reply that `due` covers and that are not sent yet */
+    bool failed;
+};
+
+/* Call `handle` for each request on the connection, until it closes. */
+void http_serve(int fd, void (*handle)(struct request *request));
+
+/* NULL if absent. */
+const char *http_query(const struct request *request, const char *name);
+const char *http_header(const struct request *request, const char *name);
+
+/* Undo percent-encoding in place. */
+char *url_decode(char *text);
+
+/* Answer with the lines in request->reply_headers. Then send `len` bytes of body, unless this is false. */
+bool http_begin(struct request *request, int status, uint64_t len);
+
+/* Send part of the body from memory or, if `bytes` is NULL, from a file. Returns how much was sent. */
+size_t http_send(struct request *request, const char *bytes, int file, uint64_t offset, size_t len);
+
+/* Answer with a whole body, and free it. */
+void http_reply(struct request *request, int status, struct buf *body);

@@ -1,0 +1,40 @@
+/* The S3 operations. Each answers its request. Signatures are not checked, and any bucket name will do. */
+#pragma once
+
+#include "bench/store/bucket.h"
+#include "bench/store/http.h"
+
+#define XML_START "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n"
+#define XML_NAMESPACE " xmlns=\"http://s3.amazonaws.com/doc/2006-03-01/\""
+
+#define STORE_COUNTERS(X) X(gets) X(heads) X(lists) X(writes) X(errors) X(sent_bytes) X(received_bytes)
+#define AS_FIELD(name) _Atomic uint64_t name;
+
+/* Requests, and bytes of object data. */
+extern struct tally {
+    STORE_COUNTERS(AS_FIELD)
+} tally;
+
+void s3_error(struct request *request, int status, const char *code);
+
+/* Keys are limited to text that needs no escaping, in XML or in a URL-encoded listing. */
+bool plain_key(const char *key);
+
+/* An ETag is 32 hex digits, but no MD5. */
+void add_etag(struct buf *out, uint64_t etag);
+void add_etag_header(struct request *request, uint64_t etag);
+uint64_t parse_etag(const char *text);
+
+/* The LastModified and ETag elements. */
+void add_version_xml(struct buf *out, const struct object *object);
+
+/* "bytes=A-B" or "bytes=A-" within `size` bytes; NULL is all of them. False if it selects nothing. */
+bool parse_range(const char *text, uint64_t size, uint64_t *offset, uint64_t *len);
+
+void reads_init(void);
+void s3_get(struct request *request, const char *key); /* and HEAD */
+void s3_list(struct request *request);
+
+void s3_put(struct request *request, const char *key);  /* an object or a part, sent or copied */
+void s3_post(struct request *request, const char *key); /* begin or complete a multipart upload */
+void s3_delete(struct request *request, const char *key);
