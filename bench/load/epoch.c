@@ -7,8 +7,6 @@
 
 #include "bench/load/job.h"
 
-#define QUEUE_FILES 256
-
 static struct handle top, *folders, *listed;
 static uint32_t *order;
 
@@ -19,7 +17,7 @@ static void feed_accelerator(struct caller *caller, nanos now)
     nanos per_file = SECOND / (nanos)job.rate;
 
     job.busy_until = MAX(job.busy_until, now) + per_file;
-    rpc_sleep(caller, job.busy_until - QUEUE_FILES * per_file, next_file);
+    rpc_sleep(caller, job.busy_until - (nanos)job.queue * per_file, next_file);
 }
 
 static void finish_file(struct caller *caller)

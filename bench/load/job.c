@@ -3,16 +3,21 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-struct job job = { .export = "/", .connections = 1, .workers = 1, .block = MAX_TRANSFER, .seed = 1 };
+struct job job = {
+    .export = "/", .connections = 1, .workers = 1, .block = MAX_TRANSFER, .seed = 1, .queue = 256
+};
 
 void job_mount(void)
 {
+    static struct caller mounter;
+
     job.worker = xcalloc(job.workers, sizeof *job.worker);
     for (uint64_t i = 0; i < job.workers; i++) {
         struct connection *shared = job.worker[i % job.connections].caller.connection;
         rpc_attach(&job.worker[i].caller, shared ? shared : rpc_connect((uint16_t)job.port));
     }
-    job.root = mount_export(main_caller(), job.export);
+    rpc_attach(&mounter, job.mount_port ? rpc_connect((uint16_t)job.mount_port) : main_caller()->connection);
+    job.root = mount_export(&mounter, job.export);
 }
 
 void job_start(void)

@@ -14,8 +14,8 @@ struct worker {
 extern struct job {
     struct dataset set;
     const char *export; /* or the local directory */
-    uint64_t port, connections, workers;
-    uint64_t block, count, milliseconds, seed, rate, commit_every, unlisted;
+    uint64_t port, mount_port, connections, workers;
+    uint64_t block, count, milliseconds, seed, rate, queue, commit_every, unlisted;
 
     struct worker *worker;
     struct handle root;

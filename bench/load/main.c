@@ -32,14 +32,16 @@ static const struct {
     const char *name, *help;
     uint64_t *value, least, most;
 } options[] = {
-    { "--port", "of NFS and MOUNT, on loopback", &job.port, 1, UINT16_MAX },
-    { "--workers", "calls in flight", &job.workers, 1, 4096 },
-    { "--connections", "that the workers share", &job.connections, 1, 64 },
+    { "--port", "of NFS, on loopback", &job.port, 1, UINT16_MAX },
+    { "--mount-port", "of MOUNT, if it has its own", &job.mount_port, 0, UINT16_MAX },
+    { "--workers", "calls in flight", &job.workers, 1, 4000 },
+    { "--connections", "that the workers share", &job.connections, 1, 60 },
     { "--block", "bytes in a READ or WRITE", &job.block, 1, MAX_TRANSFER },
     { "--count", "stop after this many blocks or files", &job.count, 0, UINT64_MAX },
     { "--milliseconds", "stop after this long", &job.milliseconds, 0, UINT32_MAX },
     { "--seed", "of the order; 0 shuffles nothing", &job.seed, 0, UINT64_MAX },
     { "--rate", "files a second that the accelerator takes", &job.rate, 0, 1000000 },
+    { "--queue", "files that may wait for the accelerator", &job.queue, 0, 1000000 },
     { "--commit-every", "bytes between COMMITs", &job.commit_every, 0, UINT64_MAX / 2 },
     { "--unlisted", "1: an epoch knows the names without a listing", &job.unlisted, 0, 1 },
 };

@@ -1,0 +1,95 @@
+"""Workloads on servers that pool their caches, all on this machine."""
+import secrets
+import statistics
+from functools import partial
+
+from .reads import KERNEL_STREAM
+from .report import US, Row
+from .rig import Rig, at_once
+from .servers import Bucketnfs, Etcd
+from .store import DataSet, one_file
+from .system import GIB, MIB, free_port, wait_until
+
+SHARD_READERS = {"workers": 4, "connections": 4, "seed": 0}
+
+
+def members(rig: Rig, count: int, cache: int) -> list[Bucketnfs]:
+    etcd = rig.start(Etcd(rig.directory("etcd")))
+    secret = etcd.directory / "secret"
+    secret.touch(mode=0o600)
+    secret.write_text(secrets.token_hex())
+    servers = [rig.bucketnfs("--cluster", f"etcd://127.0.0.1:{etcd.port}/bench", "--cluster-secret-file", secret,
+                             "--peer-listen", f"127.0.0.1:{free_port()}", cache=cache) for _ in range(count)]
+    wait_until(lambda: all(len(server.status()["cluster"]["members"]) == count for server in servers),
+               "the members to see each other")
+    return servers
+
+
+def read_pooled(rig: Rig, data: DataSet, count: int, together: bool) -> tuple[list[Bucketnfs], float]:
+    """Each member reads all of a set that no single cache holds. Also gives the bytes fetched for each byte."""
+    servers = members(rig, count, cache=min(data.bytes * 2 // count, data.bytes * 3 // 4))
+    before = rig.store.traffic()
+    readers = [partial(rig.load, server, "epoch", data, **SHARD_READERS) for server in servers]
+    if together:
+        at_once(readers)
+    else:
+        for reader in readers:
+            reader()
+    return servers, (rig.store.settled_traffic() - before).sent_bytes / data.bytes
+
+
+def pool(rig: Rig) -> None:
+    """3 and 8 servers read a set that only their pool holds"""
+    data = DataSet("shards", rig.scaled(256), 0, 2 * MIB)
+    rig.open_store(data)
+    for count in (3, 8):
+        for together in (False, True):
+            servers, fetched = read_pooled(rig, data, count, together)
+            rig.report(Row(f"{count} servers read {data.bytes // MIB} MiB {'at once' if together else 'in turn'}: "
+                           "bytes fetched for each byte", "", {US: fetched}, at_most=1.05))
+            for server in servers:
+                server.close()
+
+
+def member_death(rig: Rig) -> None:
+    """one of three servers is killed"""
+    data = DataSet("shards", rig.scaled(256), 0, 2 * MIB)
+    rig.open_store(data)
+    servers = members(rig, 3, cache=data.bytes * 3 // 4)
+    rig.load(servers[0], "epoch", data, **SHARD_READERS)
+    before = rig.store.settled_traffic()
+    servers[-1].close()
+    rig.load(servers[1], "epoch", data, **SHARD_READERS)
+    rig.report(Row("One of 3 servers is killed: share of the data fetched again", "",
+                   {US: (rig.store.settled_traffic() - before).sent_bytes / data.bytes}, at_most=0.45))
+
+
+def model_load(rig: Rig) -> None:
+    """8 servers load one cold file at the same moment"""
+    data = one_file("model", rig.scaled(512 * MIB, MIB))
+    rig.open_store(data)
+    servers = members(rig, 8, cache=GIB)
+    rig.cold()
+    results = at_once([partial(rig.load, server, "stream", data, **KERNEL_STREAM) for server in servers])
+    fetched = rig.store.settled_traffic().sent_bytes
+    for server in servers:
+        server.close()
+    rig.report(Row(f"8 servers load one cold {data.size // MIB} MiB file at once", "s",
+                   {US: max(result.seconds for result in results), **rig.s5cmd_download(data, copies=8)}, "s5cmd"))
+    rig.report(Row("Bytes fetched for each byte of it", "", {US: fetched / data.bytes}, at_most=1.05))
+
+
+def peer_stream(rig: Rig) -> None:
+    """a stream from other members' caches"""
+    data = one_file("model", rig.scaled(GIB, MIB))
+    rig.open_store(data)
+    alone = rig.bucketnfs()
+    first, *others = members(rig, 8, cache=2 * GIB)
+    rig.warm([alone, first], "stream", data, **KERNEL_STREAM)
+    speeds: dict[str, list[float]] = {US: [], "local hit": []}
+    for newcomer in others[:rig.settings.rounds]:  # a second reading would come from its own copy
+        rig.cold()
+        for name, server in ((US, newcomer), ("local hit", alone)):
+            speeds[name].append(rig.expect_cached(server, "stream", data, **KERNEL_STREAM).megabytes_a_second)
+    rig.report(Row("A stream with 7/8 of its bytes in other members' caches, 2 READs in flight", "MB/s",
+                   {name: statistics.median(runs) for name, runs in speeds.items()}, "local hit", at_least=0.4))

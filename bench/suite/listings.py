@@ -1,0 +1,69 @@
+"""Workloads on names."""
+import time
+from dataclasses import replace
+from functools import partial
+
+from .report import SAMPLED, US, Row
+from .rig import Rig, at_once
+from .store import DataSet
+from .system import KIB, MIB
+
+IN_TURN = "one LIST at a time" + SAMPLED
+IN_TURN_SECONDS = 2
+BYTES_FOR_A_CHUNK = 64
+
+
+def walk(rig: Rig) -> None:
+    """a cold walk of a tree"""
+    data = rig.images("tree", 50_000)
+    rig.open_store(data)
+    result = rig.load(rig.bucketnfs(), "walk", data)
+    keys = rig.store.keys_a_second([f"{data.name}/d{folder:05}/" for folder in range(data.folders)], IN_TURN_SECONDS)
+    rig.report(Row(f"Cold walk of {data.folders} folders by one client", "folders/s",
+                   {US: data.folders / result.seconds, IN_TURN: keys / data.per_folder}, IN_TURN, at_least=8))
+
+
+def huge_folder(rig: Rig) -> None:
+    """one cold folder of a million keys"""
+    data = DataSet("flat", rig.scaled(1_000_000), 0, KIB)
+    rig.open_store(data)
+    us = rig.bucketnfs()
+    rig.cold()
+    listing, lookups = at_once([partial(rig.load, us, "walk", data),
+                                partial(rig.load, us, "lookup", data, count=50, rate=10, queue=0)])
+    keys = rig.store.keys_a_second([f"{data.name}/"], IN_TURN_SECONDS)
+    rig.report(Row(f"One cold folder of {data.files:,} keys: all of it", "keys/s", {US: listing.rate, IN_TURN: keys},
+                   IN_TURN, at_least=2))
+    rig.report(Row("Its first page", "s", {US: listing.first}, at_most=0.5))
+    rig.report(Row("The slowest of 50 LOOKUPs meanwhile", "s", {US: lookups.slowest}, at_most=0.5))
+
+
+def objects(rig: Rig, count: int) -> None:
+    """Walk them all, cache one in a hundred, crash, and read again. The store adds no delay."""
+    data = DataSet("all", rig.scaled(count, 1000), 1000, 512)
+    cached = replace(data, files=data.files // 100)
+    limit = 256 * MIB + BYTES_FOR_A_CHUNK * cached.files
+    rig.open_store(data)
+    us = rig.bucketnfs("--metadata-ttl=never", "--prefetch=off")
+    with rig.store.without_delay():
+        listing = rig.load(us, "walk", data)
+        rig.load(us, "epoch", cached, unlisted=1, seed=0, workers=64, connections=4)
+    us.process.kill()
+    start = time.monotonic()
+    us.start()
+    rig.load(us, "epoch", cached, unlisted=1, count=1)
+    restart = time.monotonic() - start
+    rig.report(Row(f"{data.files:,} objects: server CPU to list each", "µs",
+                   {US: 1e6 * listing.cpu_seconds / data.files}, memory_limit=limit))
+    rig.report(Row(f"With {cached.files:,} of them cached: from a start after `kill -9` to the first READ", "s",
+                   {US: restart}, at_most=2, memory_limit=limit))
+
+
+def million(rig: Rig) -> None:
+    """cost, memory and restart with 1 million objects"""
+    objects(rig, 1_000_000)
+
+
+def ten_million(rig: Rig) -> None:
+    """the same with 10 million"""
+    objects(rig, 10_000_000)

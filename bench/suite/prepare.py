@@ -1,0 +1,96 @@
+"""Install the peers, build the programs, and keep the run apart from the rest of the machine."""
+import os
+import re
+import shutil
+import sys
+from pathlib import Path
+
+from .system import ROOT, Failure, note, run
+
+BUILD = ROOT / "build-bench"
+TOOLS = ROOT / ".tools" / "bench"
+ISOLATED = "BUCKETNFS_BENCH_ISOLATED"
+
+DEBIAN_PACKAGES = {
+    "ganesha.nfsd": ["nfs-ganesha", "nfs-ganesha-vfs"],
+    "rpcbind": ["rpcbind"],
+    "s3fs": ["s3fs"],
+    "etcd": ["etcd-server"],
+    "ip": ["iproute2"],
+    "perf": ["linux-perf"],
+}
+CONDA_PROGRAMS = ["rclone", "s5cmd"]
+PEER_PROGRAMS = ["ganesha.nfsd", "rpcbind", "s3fs", *CONDA_PROGRAMS]
+
+
+def is_root() -> bool:
+    return os.geteuid() == 0
+
+
+def apt_install(packages: list[str]) -> None:
+    note(f"installing {' '.join(packages)}")
+    apt = [*([] if is_root() else ["sudo"]), "env", "DEBIAN_FRONTEND=noninteractive", "apt-get"]
+    run([*apt, "update"])
+    run([*apt, "install", "--yes", "--no-install-recommends", *packages])
+
+
+def install(programs: list[str]) -> None:
+    """Get what can be had. A peer that stays missing is left out of the run, with a note."""
+    os.environ["PATH"] += f":{TOOLS / 'bin'}:/usr/sbin:/sbin"
+    missing = [program for program in programs if not shutil.which(program)]
+    packages = [package for program in missing for package in DEBIAN_PACKAGES.get(program, [])]
+    if packages and shutil.which("apt-get"):
+        apt_install(packages)
+    if set(missing) & set(CONDA_PROGRAMS) and shutil.which("micromamba"):
+        note(f"installing {' '.join(CONDA_PROGRAMS)}")
+        run(["micromamba", "create", "--yes", "--prefix", TOOLS, "--channel", "conda-forge", *CONDA_PROGRAMS])
+
+
+def install_build_packages() -> None:
+    if not shutil.which("apt-get"):
+        return
+    packages = re.sub("#.*", "", (ROOT / "scripts/packages/build.txt").read_text()).split()
+    try:
+        run(["dpkg-query", "--status", *packages])
+    except Failure:
+        apt_install(packages)
+
+
+def build(with_server: bool) -> None:
+    note(f"building in {BUILD}")
+    if not (BUILD / "Makefile").exists():
+        install_build_packages()
+        BUILD.mkdir(exist_ok=True)
+        run(["autoreconf", "--install"], cwd=ROOT)
+        run([ROOT / "configure", "CFLAGS=-O2 -g"], cwd=BUILD)
+    for target in ["all", "bench"] if with_server else ["bench"]:
+        run(["make", f"--jobs={len(os.sched_getaffinity(0))}", target], cwd=BUILD)
+
+
+def isolated() -> bool:
+    return ISOLATED in os.environ
+
+
+def restart_isolated() -> None:
+    """As root, start again with a network and mounts of our own: ganesha needs port 111, and s3fs mounts."""
+    unshare = ["unshare", "--net", "--mount"]
+    try:
+        run([*unshare, "true"])
+    except Failure:
+        return
+    os.execvpe("unshare", [*unshare, sys.executable, *sys.argv], {**os.environ, ISOLATED: "1"})
+
+
+def set_up_namespaces() -> None:
+    run(["ip", "link", "set", "lo", "up"])
+    run(["mount", "--types", "tmpfs", "none", "/run"])
+    Path("/run/rpcbind").mkdir()
+
+
+def set_up_environment(home: Path) -> None:
+    """No program may find the user's own credentials, settings or proxy."""
+    for name in list(os.environ):
+        if name.startswith(("AWS_", "RCLONE_", "S3_", "ETCD_", "XDG_")) or name.lower().endswith("_proxy"):
+            del os.environ[name]
+    os.environ.update(HOME=str(home), AWS_ACCESS_KEY_ID="bench", AWS_SECRET_ACCESS_KEY="bench-secret",
+                      AWS_REGION="us-east-1", AWS_EC2_METADATA_DISABLED="true")

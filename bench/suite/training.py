@@ -1,0 +1,143 @@
+"""Workloads on many small files."""
+from dataclasses import replace
+
+from .report import SAMPLED, US, Row
+from .rig import READERS, SAMPLE_MILLISECONDS, Result, Rig, generate, medians
+from .servers import Server
+from .store import DataSet
+from .system import MIB
+
+ACCELERATOR_RATE = 1000
+HURRIED_READERS = {"workers": 64, "connections": 32}  # where bytes are counted and time is not
+
+
+def rates(data: DataSet, seconds: dict[str, float]) -> dict[str, float]:
+    return {name: data.files / took for name, took in seconds.items()}
+
+
+def sample_epoch(rig: Rig, peer: Server, data: DataSet, **options: object) -> Result:
+    """The listing alone would take up the sample, so the peer is spared it. It first gets to know the folders."""
+    if peer.port:
+        rig.warm([peer], "walk", data)
+    rig.cold()
+    result = rig.load(peer, "epoch", data, unlisted=1, milliseconds=SAMPLE_MILLISECONDS, **READERS, **options)
+    peer.close()
+    return result
+
+
+def epoch(rig: Rig) -> None:
+    """the first epoch on a cold mount"""
+    data = rig.images("train", 12_000)
+    rig.open_store(data)
+    us = rig.bucketnfs()
+    rig.cold()
+    speeds = {US: rig.load(us, "epoch", data, **READERS).rate}
+    requests = rig.store.settled_traffic().requests
+    us.close()
+    speeds |= rates(data, rig.s5cmd_download(data))
+    for peer in rig.rclone() + rig.s3fs():
+        speeds[peer.name + SAMPLED] = sample_epoch(rig, peer, data).rate
+    rig.report(Row(f"Cold shuffled epoch, {data.files:,} files of 110 KiB, 8 readers, listing included", "files/s",
+                   speeds, "s5cmd", at_least=1.3))
+    rig.report(Row("Requests for each file", "", {US: requests / data.files}, at_most=1.05))
+
+
+def warm_epoch(rig: Rig) -> None:
+    """later epochs, with 8 readers and with 256"""
+    data = rig.images("train", 12_000)
+    rig.open_store(data)
+    rig.cold()
+    us = rig.bucketnfs()
+    servers = [us] + ([] if rig.settings.only_us else rig.ganesha(rig.local_copy(data)))
+    rig.warm(servers, "epoch", data, **READERS)
+    speeds = medians(rig.take_turns(servers, "epoch", data, **READERS), lambda result: result.rate)
+    crowd = medians(rig.take_turns([us], "epoch", data, workers=256, connections=8), lambda result: result.rate)
+    for peer in rig.rclone():
+        part = {"unlisted": 1, "count": rig.scaled(2000), **READERS}
+        rig.warm([peer], "epoch", data, **part)
+        speeds[peer.name + SAMPLED] = rig.load(peer, "epoch", data, **part).rate
+    rig.report(Row("Warm shuffled epoch, 8 readers, listing included", "files/s", speeds, "ganesha", at_least=1.2))
+    rig.report(Row("The same with 256 readers", "files/s", {**crowd, "8 readers": speeds[US]}, "8 readers", at_least=1))
+
+
+def busy_percent(result: Result) -> float:
+    return 100 * result.rate / ACCELERATOR_RATE
+
+
+def accelerator(rig: Rig) -> None:
+    """keeping a simulated accelerator busy"""
+    data = rig.images("train", 30_000)
+    rig.open_store(data)
+    us = rig.bucketnfs()
+    rig.cold()
+    cold, warm = (rig.load(us, "epoch", data, rate=ACCELERATOR_RATE, seed=seed, **READERS) for seed in (1, 2))
+    us.close()
+    peers = {peer.name + SAMPLED: busy_percent(sample_epoch(rig, peer, data, rate=ACCELERATOR_RATE))
+             for peer in rig.rclone()}
+    rig.report(Row(f"An accelerator that takes 1,000 images/s, {data.files:,} files: busy in the cold epoch", "%",
+                   {US: busy_percent(cold), **peers}, at_least=80))
+    rig.report(Row("Busy in a warm epoch", "%", {US: busy_percent(warm)}, at_least=99))
+
+
+def scattered(rig: Rig) -> None:
+    """a few files of many must not set off a prefetch"""
+    data = rig.images("train", 50_000)
+    rig.open_store(data)
+    rig.load(rig.bucketnfs(), "epoch", data, unlisted=1, count=5)
+    rig.report(Row(f"Reading 5 scattered files of {data.files:,}", "GETs", {US: rig.store.settled_traffic().gets},
+                   at_most=50))
+
+
+def unfetched_percent(rig: Rig, server: Server, data: DataSet, seeds: range) -> float:
+    before = rig.store.traffic()
+    for seed in seeds:
+        rig.load(server, "epoch", data, seed=seed, **HURRIED_READERS)
+    fetched = (rig.store.settled_traffic() - before).sent_bytes
+    return 100 * (1 - fetched / (data.bytes * len(seeds)))
+
+
+def eviction(rig: Rig) -> None:
+    """data twice the cache, then a new set that fits"""
+    large = rig.images("large", 4800)
+    fitting = replace(large, name="next", files=large.files * 3 // 8)
+    cache = large.bytes // 2
+    rig.open_store(large, fitting)
+    us = rig.bucketnfs(cache=cache)
+    shares = {}
+    for server in [us, *rig.rclone(f"--vfs-cache-max-size={cache}B", "--vfs-cache-poll-interval=100ms")]:
+        unfetched_percent(rig, server, large, range(1, 2))
+        shares[server.name] = unfetched_percent(rig, server, large, range(2, 5 if server is us else 3))
+    rig.report(Row(f"Bytes that need no fetch, in shuffled epochs over twice the {cache // MIB} MiB cache", "%",
+                   shares, at_least=45))
+    unfetched_percent(rig, us, fitting, range(1, 4))
+    rig.report(Row("Then in the fourth epoch of a new set, 3/4 of the cache", "%",
+                   {US: unfetched_percent(rig, us, fitting, range(4, 5))}, at_least=95))
+
+
+def preload(rig: Rig) -> None:
+    """`bucketnfs preload` of a tree"""
+    data = rig.images("train", 12_000)
+    rig.open_store(data)
+    us = rig.bucketnfs()
+    rig.cold()
+    seconds = {US: rig.control(us, "preload", f"/{data.name}")}
+    rig.expect_cached(us, "epoch", data, **READERS)
+    us.close()
+    rig.report(Row(f"`preload` of {data.files:,} files of 110 KiB", "files/s",
+                   rates(data, seconds | rig.s5cmd_download(data)), "s5cmd", at_least=1))
+
+
+def preload_list(rig: Rig) -> None:
+    """`preload --list` ahead of an epoch over 10 times the cache"""
+    data = rig.images("train", 20_000)
+    rig.open_store(data)
+    us = rig.bucketnfs(cache=data.bytes // 10)
+    order = us.directory / "order.txt"
+    order.write_text(generate("order", data))
+    rig.cold()
+    preloader = rig.background(us.control_command("preload", "--list", order))
+    result = rig.load(us, "epoch", data, unlisted=1, rate=ACCELERATOR_RATE, **READERS)
+    preloader.finish()
+    rig.report(Row(f"Accelerator busy with `preload --list`, {data.files:,} files, 10 times the cache", "%",
+                   {US: busy_percent(result)}, at_least=95))
+    rig.report(Row("Bytes fetched for each byte read", "", {US: rig.store.settled_traffic().sent_bytes / data.bytes}))
