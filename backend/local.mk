@@ -18,3 +18,10 @@ libbucketnfs_a_SOURCES += \
 	backend/issuer_process.c \
 	backend/issuer_role.c \
 	backend/keys.c backend/keys.h
+	backend/http.c backend/http.h \
+	backend/http_hosts.c backend/http_hosts.h \
+	backend/http_pool.c backend/http_pool.h \
+	backend/http_text.c backend/http_text.h \
+	backend/http_trust.c backend/http_trust.h \
+	backend/sigv4.c backend/sigv4.h \
+	backend/xml.c backend/xml.h

@@ -1,0 +1,32 @@
+/* libcurl's handles and connections for one client on one loop, and the glue between libcurl and libev.
+ * Only that loop may call in. */
+#pragma once
+
+#include <curl/curl.h>
+
+#include "base/loop.h"
+
+/* A zeroed pool is empty. */
+struct http_pool {
+    struct list groups;
+};
+
+struct http_handle {
+    CURL *easy;
+    void (*done)(struct http_handle *handle, CURLcode result);
+
+    /* The pool's own. */
+    struct http_group *group;
+};
+
+/* Give `handle` an easy handle with no options set. There is no limit. */
+void http_pool_take(struct http_pool *pool, struct http_handle *handle);
+
+/* Start the transfer. `done` runs later, outside libcurl's callbacks. */
+void http_pool_start(struct http_handle *handle);
+
+/* Give the easy handle back. A transfer that has not ended is dropped along with its connection. */
+void http_pool_return(struct http_handle *handle);
+
+/* Close every connection. No handle may be out. */
+void http_pool_empty(struct http_pool *pool);

@@ -1,0 +1,89 @@
+#include "backend/http_trust.h"
+
+#include <errno.h>
+#include <openssl/err.h>
+#include <openssl/ssl.h>
+#include <pthread.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+struct http_trust {
+    char *ca_bundle;
+    X509_STORE *store; /* NULL for the system's */
+    bool curl_has_openssl;
+};
+
+static X509_STORE *system_store;
+
+static X509_STORE *new_store(void)
+{
+    X509_STORE *store = X509_STORE_new();
+
+    if (!store)
+        abort();
+    X509_STORE_set_flags(store, X509_V_FLAG_TRUSTED_FIRST | X509_V_FLAG_PARTIAL_CHAIN);
+    return store;
+}
+
+static void load_system_store(void)
+{
+    system_store = new_store();
+    X509_STORE_set_default_paths(system_store);
+}
+
+int http_trust_open(const char *ca_bundle, struct http_trust **trust, struct error *error)
+{
+    const char *tls_library = curl_version_info(CURLVERSION_NOW)->ssl_version;
+    X509_STORE *store = NULL;
+
+    if (ca_bundle) {
+        if (access(ca_bundle, R_OK) < 0)
+            return error_set(error, -EINVAL, "cannot read the CA bundle %s: %s", ca_bundle, strerror(errno));
+        store = new_store();
+        if (!X509_STORE_load_file(store, ca_bundle)) {
+            ERR_clear_error();
+            X509_STORE_free(store);
+            return error_set(error, -EINVAL, "the CA bundle %s holds no certificate; give a file in PEM form",
+                             ca_bundle);
+        }
+    }
+    *trust = xmalloc(sizeof **trust);
+    **trust = (struct http_trust){ .ca_bundle = xstrdup(ca_bundle),
+                                   .store = store,
+                                   .curl_has_openssl = tls_library && starts_with(tls_library, "OpenSSL/") };
+    return 0;
+}
+
+void http_trust_close(struct http_trust **trust)
+{
+    X509_STORE_free((*trust)->store);
+    free((*trust)->ca_bundle);
+    free(*trust);
+    *trust = NULL;
+}
+
+static CURLcode prepare_tls(UNUSED CURL *easy, void *ssl_ctx, void *context)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    struct http_trust *trust = context;
+
+    if (!trust->store)
+        pthread_once(&once, load_system_store);
+    SSL_CTX_set1_verify_cert_store(ssl_ctx, trust->store ? trust->store : system_store);
+    SSL_CTX_set_mode(ssl_ctx, SSL_MODE_RELEASE_BUFFERS);
+    return CURLE_OK;
+}
+
+void http_trust_apply(struct http_trust *trust, CURL *easy)
+{
+    if (trust->curl_has_openssl) {
+        curl_easy_setopt(easy, CURLOPT_CAINFO, NULL);
+        curl_easy_setopt(easy, CURLOPT_CAPATH, NULL);
+        curl_easy_setopt(easy, CURLOPT_SSL_CTX_FUNCTION, prepare_tls);
+        curl_easy_setopt(easy, CURLOPT_SSL_CTX_DATA, trust);
+    } else if (trust->ca_bundle) {
+        curl_easy_setopt(easy, CURLOPT_CAINFO, trust->ca_bundle);
+        curl_easy_setopt(easy, CURLOPT_CAPATH, NULL);
+    }
+}
