@@ -1,5 +1,5 @@
 # The end-to-end tests run under pytest (scripts/test), not under `make check`.
-EXTRA_DIST += .clang-format .clang-tidy .flake8 scripts tests
+EXTRA_DIST += .clang-format .clang-tidy .flake8 .shellcheckrc scripts tests
 
 # Whole folders are shipped, so that no new test is forgotten; what running them leaves behind is not.
 dist-hook:

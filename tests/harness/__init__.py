@@ -7,11 +7,11 @@ from .libnfs import Libnfs
 from .nfs import Nfs, NfsError, Status, fails_with
 from .rpc import Credential, RpcError
 from .server import Server, bucketnfs
-from .system import ROOT, free_port, need_program, need_root, wait_until, wait_until_steady
+from .system import ROOT, free_port, in_parallel, need_program, need_root, wait_until, wait_until_steady
 
 __all__ = [
     "Blob", "Credential", "Directory", "FakeS3", "GUEST_ADDRESS", "GiB", "Guest", "HOST_ADDRESS", "KiB",
     "Libnfs", "MiB", "Minio", "Nfs", "NfsError", "ROOT", "RpcError", "Server", "Status", "bucketnfs",
-    "fails_with", "free_port", "need_program", "need_root", "random_bytes", "sample_tree", "wait_until",
+    "fails_with", "free_port", "in_parallel", "need_program", "need_root", "random_bytes", "sample_tree", "wait_until",
     "wait_until_steady",
 ]

@@ -40,3 +40,17 @@ def sample_tree():
              "a/b/c/d/e/deep": 777, "large": 9 * MiB + 12345}
     sizes.update({f"many/{i:03}": 100 + i for i in range(40)})
     return {key: random_bytes(size, key) for key, size in sizes.items()}
+
+
+def shuffled(items, seed=0):
+    items = list(items)
+    random.Random(seed).shuffle(items)
+    return items
+
+
+def same_as(objects):
+    """A check for Server.read_all."""
+    def check(key, data):
+        is_right = data == objects[key][:]
+        assert is_right, f"wrong bytes in {key}"
+    return check

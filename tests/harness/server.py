@@ -9,7 +9,7 @@ from pathlib import Path
 
 from .libnfs import Libnfs
 from .nfs import Nfs
-from .system import PATH, ROOT, allocated_bytes, free_port, is_listening, tied_to_us, wait_until
+from .system import PATH, ROOT, allocated_bytes, free_port, in_parallel, is_listening, need_root, tied_to_us, wait_until
 
 BINARY = Path(os.environ.get("BUCKETNFS", ROOT / "build/bucketnfs")).resolve()
 SANITIZER_REPORT = re.compile(r"(ERROR|WARNING|FATAL): \w+Sanitizer|: runtime error: ")
@@ -21,6 +21,13 @@ def clean_environment(extra=None):
     environment.update(PATH=PATH, HOME="/nonexistent", LC_ALL="C.UTF-8", AWS_EC2_METADATA_DISABLED="true")
     environment.update(extra or {})
     return {name: str(value) for name, value in environment.items() if value is not None}
+
+
+def small_disk(directory, size):
+    """A wrapper for Server: the daemon alone sees an empty file system of `size` bytes on `directory`."""
+    need_root()
+    Path(directory).mkdir(parents=True, exist_ok=True)
+    return ["unshare", "--mount", "sh", "-c", f'mount -t tmpfs -o size={size} small "$0" && exec "$@"', directory]
 
 
 def bucketnfs(*arguments, env=None, timeout=120, **options):
@@ -125,6 +132,15 @@ class Server:
 
     def mount(self, path="/", **options):
         return self.client(**options).mount(path)
+
+    def read_all(self, paths, check, readers=8):
+        """Read files as a data loader does, and call check(path, bytes) on each."""
+        def read_share(share):
+            nfs = self.mount()
+            for path in share:
+                check(path, nfs.read_file(path))
+            nfs.close()
+        in_parallel(read_share, [paths[first::readers] for first in range(readers)])
 
     def libnfs(self):
         return Libnfs(self.address, self.port)

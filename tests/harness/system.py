@@ -7,6 +7,7 @@ import signal
 import socket
 import subprocess
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -111,3 +112,10 @@ def allocated_bytes(directory):
             except FileNotFoundError:
                 pass
     return total
+
+
+def in_parallel(work, items):
+    """[work(item) for item in items], each on a thread of its own."""
+    items = list(items)
+    with ThreadPoolExecutor(len(items)) as pool:
+        return list(pool.map(work, items))

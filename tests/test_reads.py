@@ -1,0 +1,164 @@
+"""Fetching: shared fills, readahead, and hits that never wait for misses. All by counting."""
+import random
+
+import pytest
+
+from harness import Blob, GiB, KiB, MiB, Status, fails_with, in_parallel, wait_until, wait_until_steady
+from harness.data import shuffled
+
+
+def open_blob(fake, serve, size, *options):
+    blob = fake.put("file", Blob(size)).data
+    server = serve(fake, *options)
+    nfs = server.mount()
+    return blob, server, nfs, nfs.resolve("file")
+
+
+def read_at(nfs, file, blob, offsets, size, depth=2):
+    """Read and check, with `depth` calls in flight."""
+    calls = []
+    for offset in [*offsets, *[None] * depth]:
+        if offset is not None:
+            calls.append((offset, nfs.read(file, offset, size, wait=False)))
+        if calls and (len(calls) == depth or offset is None):
+            at, call = calls.pop(0)
+            is_right = call.result().data == blob[at:at + size]
+            assert is_right, f"wrong bytes at {at}"
+
+
+def test_a_second_read_is_a_hit(fake, serve):
+    blob, server, nfs, file = open_blob(fake, serve, 110 * KiB)
+    for _ in range(2):
+        assert nfs.read_file(file) == blob[:]
+    assert fake.count("GET") == 1
+    expected = {"store_gets": 1, "cache_misses": 1, "cache_hits": 1, "store_received_bytes": len(blob),
+                "read_bytes": 2 * len(blob)}
+    assert expected.items() <= server.status()["counters"].items()
+
+
+@pytest.mark.threads
+def test_concurrent_misses_share_one_fill(fake, serve):
+    blob, server, _, file = open_blob(fake, serve, 500 * KiB)
+    with fake.hold("GET"):
+        calls = [server.client().read(file, i * 4096, 4096, wait=False) for i in range(32)]
+        wait_until(lambda: server.status()["waiting_calls"] == 32, "all reads to wait")
+    assert b"".join(call.result().data for call in calls) == blob[:32 * 4096]
+    assert fake.bytes_sent() <= len(blob) and fake.count("GET") <= 2
+
+
+@pytest.mark.threads
+def test_many_streams_of_one_file_fetch_it_once(fake, serve):
+    blob, server, _, file = open_blob(fake, serve, 24 * MiB)
+    in_parallel(lambda nfs: read_at(nfs, file, blob, range(0, len(blob), MiB), MiB),
+                [server.client() for _ in range(6)])
+    assert fake.bytes_sent() == len(blob)
+
+
+@pytest.mark.threads
+def test_a_miss_never_delays_a_hit(fake, serve):
+    fake.fill({"hot": b"hot", "cold/file": b""})
+    blob, _, nfs, file = open_blob(fake, serve, GiB, "--prefetch", "off")
+    hot, cold = nfs.resolve("hot"), nfs.resolve("cold")
+    nfs.read(hot)
+    offsets = range(0, GiB, 16 * MiB)
+    with fake.hold() as held:
+        misses = [nfs.read(file, offset, 4096, wait=False) for offset in offsets]
+        listing = nfs.readdir(cold, wait=False)
+        held.wait()
+        assert nfs.read(hot).data == b"hot" and nfs.getattr(hot).size == 3
+        assert not any(call.done() for call in misses)
+    assert [call.result().data for call in misses] == [blob[offset:offset + 4096] for offset in offsets]
+    assert listing.result().entries
+
+
+def test_too_many_waiting_calls_are_told_to_come_back(fake, serve):
+    blob, server, nfs, file = open_blob(fake, serve, 4096)
+    with fake.hold("GET"):
+        calls = [nfs.read(file, wait=False, patient=False) for _ in range(1025)]
+        with fails_with(Status.JUKEBOX):
+            calls.pop().result()
+    assert {call.result().data for call in calls} == {blob[:]}
+    assert server.counter("calls_deferred") == 1
+
+
+def test_a_read_is_answered_as_soon_as_its_bytes_are_in(fake, serve):
+    blob, _, nfs, file = open_blob(fake, serve, MiB)
+    fake.fail("stall", "GET", times=1)
+    with fake.hold("GET"):
+        assert nfs.read(file, 0, 4096, patient=False).data == blob[:4096]
+
+
+@pytest.mark.threads
+def test_a_client_that_leaves_while_waiting_harms_nobody(fake, serve):
+    blob, server, nfs, file = open_blob(fake, serve, MiB)
+    with fake.hold("GET") as held:
+        nfs.read(file, wait=False)
+        held.wait()
+        nfs.close()
+    assert server.client().read_file(file) == blob[:]
+
+
+def in_order(size, step):
+    return range(0, size, step)
+
+
+def as_the_kernel_reorders(size, step):
+    return [offset for start in range(0, size, 4 * step) for offset in shuffled(range(start, start + 4 * step, step))]
+
+
+def four_interleaved_streams(size, step):
+    return [stream + offset for offset in range(0, size // 4, step) for stream in range(0, size, size // 4)]
+
+
+@pytest.mark.parametrize("pattern, step", [(in_order, MiB), (as_the_kernel_reorders, MiB),
+                                           (four_interleaved_streams, MiB), (in_order, 128 * KiB)])
+def test_a_stream_is_fetched_once_in_parallel_ranges(fake, serve, pattern, step):
+    fake.latency = 0.1
+    blob, server, nfs, file = open_blob(fake, serve, 128 * MiB)
+    fake.reset_counts()
+    read_at(nfs, file, blob, pattern(len(blob), step), step)
+    assert fake.bytes_sent() <= 1.05 * len(blob)
+    assert fake.most_in_flight >= 6
+    assert fake.count("GET") <= 96
+    assert server.counter("prefetch_used_bytes") >= 0.7 * len(blob)
+
+
+def test_readahead_stops_when_the_reader_does(fake, serve):
+    blob, _, nfs, file = open_blob(fake, serve, 100 * GiB, "--cache-size", "2G")
+    read_at(nfs, file, blob, range(0, 8 * MiB, MiB), MiB)
+    assert 8 * MiB < wait_until_steady(fake.bytes_sent) <= (8 + 256 + 8) * MiB
+
+
+def test_a_look_at_a_header_fetches_little(fake, serve):
+    blob, _, nfs, file = open_blob(fake, serve, GiB)
+    read_at(nfs, file, blob, [0, GiB - 4096], 4096, depth=1)
+    assert wait_until_steady(fake.bytes_sent) <= 8 * MiB
+
+
+def test_random_reads_of_a_huge_file_fetch_little(fake, serve):
+    blob, _, nfs, file = open_blob(fake, serve, 1024 * GiB, "--cache-size", "1G")
+    offsets = random.Random(1).sample(range(0, len(blob), 4096), 60)
+    read_at(nfs, file, blob, offsets, 4096)
+    assert wait_until_steady(fake.bytes_sent) <= 1.5 * MiB * len(offsets)
+
+
+def test_sustained_random_reads_fetch_a_file_that_fits(fake, serve):
+    fake.latency = 0.03
+    blob, server, nfs, file = open_blob(fake, serve, 256 * MiB, "--cache-size", "1G")
+    record = 110 * KiB
+    read_at(nfs, file, blob, shuffled(range(0, len(blob), record))[:200], record, depth=8)
+    wait_until(lambda: fake.bytes_sent() >= len(blob), "the whole file to be fetched")
+    assert wait_until_steady(fake.bytes_sent) <= 1.05 * len(blob)
+
+
+@pytest.mark.heavy
+def test_memory_stays_bounded_under_many_cold_streams(fake, serve):
+    blobs = {f"{i:02}": Blob(32 * MiB, i) for i in range(16)}
+    server = serve(fake.fill(blobs), "--cache-size", "1G")
+
+    def stream(key):
+        nfs = server.mount()
+        read_at(nfs, nfs.resolve(key), blobs[key], range(0, 32 * MiB, MiB), MiB, depth=16)
+
+    in_parallel(stream, blobs)
+    assert server.memory() < 256 * MiB
