@@ -3,7 +3,7 @@ from html import escape
 
 from .report import SAMPLED, US, Row, number
 
-WIDTH, LEFT, RIGHT, TOP, STEP, BAR = 720, 170, 80, 84, 40, 26
+WIDTH, LEFT, RIGHT, TOP, STEP, BAR = 720, 184, 80, 84, 40, 26
 LABELS = {"s5cmd": "s5cmd cp (copy only)", "rclone": "rclone serve nfs"}
 
 

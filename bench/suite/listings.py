@@ -5,11 +5,13 @@ from functools import partial
 
 from .report import SAMPLED, US, Row
 from .rig import Rig, at_once
+from .servers import Bucketnfs
 from .store import DataSet
 from .system import KIB, MIB
 
 IN_TURN = "one LIST at a time" + SAMPLED
 IN_TURN_SECONDS = 2
+SETTLING_SECONDS = 1
 BYTES_FOR_A_CHUNK = 64
 
 
@@ -38,25 +40,34 @@ def huge_folder(rig: Rig) -> None:
     rig.report(Row("The slowest of 50 LOOKUPs meanwhile", "s", {US: lookups.slowest}, at_most=0.5))
 
 
+def restart(rig: Rig, us: Bucketnfs, data: DataSet) -> tuple[float, int]:
+    """Crash the server. Gives the seconds until the next one has served a READ, and its memory soon after."""
+    us.process.kill()
+    start = time.monotonic()
+    us.start()
+    rig.load(us, "epoch", data, unlisted=1, count=1)
+    seconds = time.monotonic() - start
+    time.sleep(SETTLING_SECONDS)
+    return seconds, us.process.peak_memory
+
+
 def objects(rig: Rig, count: int) -> None:
-    """Walk them all, cache one in a hundred, crash, and read again. The store adds no delay."""
     data = DataSet("all", rig.scaled(count, 1000), 1000, 512)
-    cached = replace(data, files=data.files // 100)
-    limit = 256 * MIB + BYTES_FOR_A_CHUNK * cached.files
+    cached = replace(data, files=rig.scaled(100_000, 1000))
     rig.open_store(data)
     us = rig.bucketnfs("--metadata-ttl=never", "--prefetch=off")
     with rig.store.without_delay():
         listing = rig.load(us, "walk", data)
+        _, empty = restart(rig, us, cached)
         rig.load(us, "epoch", cached, unlisted=1, seed=0, workers=64, connections=4)
-    us.process.kill()
-    start = time.monotonic()
-    us.start()
-    rig.load(us, "epoch", cached, unlisted=1, count=1)
-    restart = time.monotonic() - start
-    rig.report(Row(f"{data.files:,} objects: server CPU to list each", "µs",
-                   {US: 1e6 * listing.cpu_seconds / data.files}, memory_limit=limit))
-    rig.report(Row(f"With {cached.files:,} of them cached: from a start after `kill -9` to the first READ", "s",
-                   {US: restart}, at_most=2, memory_limit=limit))
+    seconds, filled = restart(rig, us, cached)
+    for row in (Row(f"{data.files:,} objects: server CPU to list each", "µs",
+                    {US: 1e6 * listing.cpu_seconds / data.files}),
+                Row(f"With {cached.files:,} of them cached: from a start after `kill -9` to the first READ", "s",
+                    {US: seconds}, at_most=2),
+                Row("Memory that each cached chunk adds to that start", "bytes",
+                    {US: (filled - empty) / cached.files})):
+        rig.report(replace(row, memory_limit=256 * MIB + BYTES_FOR_A_CHUNK * cached.files))
 
 
 def million(rig: Rig) -> None:
