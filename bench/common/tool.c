@@ -66,40 +66,39 @@ int connect_loopback(uint16_t port)
     return fd;
 }
 
-struct session {
-    int fd;
+static struct {
+    int listener;
     void (*serve)(int fd);
-};
+    _Atomic unsigned idle; /* threads in accept */
+} service;
 
-static void *run_session(void *context)
+/* Threads are used again: s5cmd opens a connection for almost every request, and must not pay for one. */
+static _Noreturn void *accept_forever(void *context UNUSED)
 {
-    struct session *session = context;
+    pthread_t spare;
 
-    pthread_detach(pthread_self());
-    session->serve(session->fd);
-    close(session->fd);
-    free(session);
-    return NULL;
+    for (;;) {
+        service.idle++;
+        int fd = accept(service.listener, NULL, NULL);
+        if (fd < 0)
+            die("cannot accept a connection: %s", strerror(errno));
+        if (--service.idle == 0 && pthread_create(&spare, NULL, accept_forever, NULL))
+            die("cannot start a thread for a connection");
+        service.serve(fd);
+        close(fd);
+    }
 }
 
 void serve_loopback(uint16_t port, void (*serve)(int fd))
 {
     struct sockaddr_in address;
-    int listener = open_socket(port, &address);
-    pthread_attr_t small_stack;
-    pthread_t thread;
 
-    if (bind(listener, (struct sockaddr *)&address, sizeof address) < 0 || listen(listener, SOMAXCONN) < 0)
+    service.listener = open_socket(port, &address);
+    service.serve = serve;
+    if (bind(service.listener, (struct sockaddr *)&address, sizeof address) < 0 ||
+        listen(service.listener, SOMAXCONN) < 0)
         die("cannot listen on port %u: %s", port, strerror(errno));
-    pthread_attr_init(&small_stack);
-    pthread_attr_setstacksize(&small_stack, 512 * KIB);
-    for (;;) {
-        struct session session = { .fd = accept(listener, NULL, NULL), .serve = serve };
-        if (session.fd < 0)
-            die("cannot accept a connection: %s", strerror(errno));
-        if (pthread_create(&thread, &small_stack, run_session, xmemdup(&session, sizeof session)))
-            die("cannot start a thread for a connection");
-    }
+    accept_forever(NULL);
 }
 
 bool send_all(int fd, const void *bytes, size_t len, int flags)
