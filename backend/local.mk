@@ -18,6 +18,8 @@ libbucketnfs_a_SOURCES += \
 	backend/issuer_process.c \
 	backend/issuer_role.c \
 	backend/keys.c backend/keys.h
+
+libbucketnfs_a_SOURCES += \
 	backend/http.c backend/http.h \
 	backend/http_hosts.c backend/http_hosts.h \
 	backend/http_pool.c backend/http_pool.h \
