@@ -28,6 +28,11 @@ void address_set_port(struct address *address, uint16_t port);
 bool address_is_loopback(const struct address *address);
 bool address_is_any(const struct address *address);
 
+/* An IPv4 address has two forms, plain and mapped into IPv6. These convert and compare across them. */
+struct address address_unmapped(const struct address *address);
+struct in6_addr address_mapped(const struct address *address);
+bool address_same_host(const struct address *a, const struct address *b);
+
 /* A bound, non-blocking socket of `type`, or a negative errno. [::] takes IPv4 too. A port of 0 in
  * `address` becomes the one that was chosen. */
 int address_bind(struct address *address, int type);

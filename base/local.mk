@@ -1,4 +1,5 @@
 libbucketnfs_a_SOURCES += \
+	base/address.c base/address.h \
 	base/brlock.c base/brlock.h \
 	base/buf.c base/buf.h \
 	base/clock.h \

@@ -1,0 +1,7 @@
+# Unit and property tests, run by `make check`. Each is one file, named after its program.
+check_PROGRAMS += $(unit_tests)
+TESTS += $(unit_tests)
+unit_tests =
+
+unit_tests += tests/unit/test_access
+tests_unit_test_access_LDADD = $(LDADD) $(CMOCKA_LIBS)
