@@ -5,3 +5,6 @@ unit_tests =
 
 unit_tests += tests/unit/test_access
 tests_unit_test_access_LDADD = $(LDADD) $(CMOCKA_LIBS)
+unit_tests += tests/unit/test_ini tests/unit/test_credentials
+tests_unit_test_ini_LDADD = $(LDADD) $(CMOCKA_LIBS)
+tests_unit_test_credentials_LDADD = $(LDADD) $(CMOCKA_LIBS)
