@@ -17,6 +17,9 @@ struct fs_handle {
 /* The export that a handle claims to be of, or 0 if it is malformed. */
 uint64_t fs_handle_export(const struct fs_handle *handle);
 
+/* A public number for that export. It does not give away the id, which may be a secret. */
+uint64_t fs_handle_fsid(const struct fs_handle *handle);
+
 struct fs_user {
     uint32_t uid, gid, group_count, groups[FS_GROUPS_MAX];
 };
@@ -113,6 +116,7 @@ struct fs_op {
 
     struct fs_outcome out;
     unsigned may;
+    bool writable_export; /* from FS_ACCESS */
     bool eof;
     /* `len` bytes: in `bytes` if that is set, else in the extents. FS_READLINK always uses `bytes`. */
     struct {

@@ -1,8 +1,8 @@
 libbucketnfs_a_SOURCES += xdr/message.c xdr/message.h
 
-EXTRA_DIST += xdr/nfs3.x xdr/mount3.x
-rpcgen_headers = xdr/nfs3.h xdr/mount3.h
-rpcgen_codecs = xdr/nfs3_xdr.c xdr/mount3_xdr.c
+EXTRA_DIST += xdr/nfs3.x xdr/mount3.x xdr/nlm4.x xdr/portmap.x
+rpcgen_headers = xdr/nfs3.h xdr/mount3.h xdr/nlm4.h xdr/portmap.h
+rpcgen_codecs = xdr/nfs3_xdr.c xdr/mount3_xdr.c xdr/nlm4_xdr.c xdr/portmap_xdr.c
 
 nodist_libbucketnfs_a_SOURCES += $(rpcgen_headers) $(rpcgen_codecs)
 BUILT_SOURCES += $(rpcgen_headers)

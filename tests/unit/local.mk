@@ -8,3 +8,6 @@ tests_unit_test_access_LDADD = $(LDADD) $(CMOCKA_LIBS)
 unit_tests += tests/unit/test_ini tests/unit/test_credentials
 tests_unit_test_ini_LDADD = $(LDADD) $(CMOCKA_LIBS)
 tests_unit_test_credentials_LDADD = $(LDADD) $(CMOCKA_LIBS)
+
+unit_tests += tests/unit/test_lock_ranges
+tests_unit_test_lock_ranges_LDADD = $(LDADD) $(CMOCKA_LIBS)
