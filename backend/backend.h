@@ -14,6 +14,8 @@
 
 enum { KEY_MAX = 1024, ETAG_MAX = 127, VERSION_MAX = 1024, WRITER_TAG_MAX = 63 };
 
+#define DEFAULT_PATIENCE (20 * SECOND)
+
 /* Where a source is and who reads it. NULL strings mean "as the AWS CLI would". */
 struct backend_config {
     const char *source; /* s3://bucket[/prefix], or a local directory */
@@ -56,7 +58,7 @@ void object_info_free(struct object_info *info); /* the strings; leaves it zeroe
 /* What all operations share. Zero it, then set `done` and, if wanted, `patience`. */
 struct backend_request {
     void (*done)(struct backend_request *request);
-    nanos patience; /* how long passing faults are retried, from the last progress; 0 means 20 s */
+    nanos patience; /* how long passing faults are retried, since the last progress; 0 for the default */
 
     /* 0, or:  -ENOENT     no such key (never said of a missing bucket)
      *         -ESTALE     the object that was to be read has another ETag
@@ -99,6 +101,7 @@ void backend_list_free(struct backend_list *list); /* the results */
 struct backend_head {
     struct backend_request request;
     const char *key;
+    const char *version; /* optional, with as_of: from a listing, which saves finding it again */
 
     struct object_info info; /* the caller frees it; it has no name */
     char writer_tag[WRITER_TAG_MAX + 1];
@@ -142,8 +145,9 @@ struct backend_put {
     const struct byte_range *changed;
     size_t changed_count;
 
-    /* Optional, on the submitting loop, before `done`: a multipart upload began. A put that fails aborts
-     * its upload; after a crash, give the id to backend_remove. */
+    /* Optional, on the submitting loop, before `done`: a multipart upload began. A put that fails tries
+     * to abort its upload, even for a second after it is cancelled. After a crash, or if the store was
+     * unreachable, give the id to backend_remove. */
     void (*upload_began)(struct backend_put *put, const char *upload_id);
 
     struct object_info stored; /* ETag and size; the caller frees it */
@@ -155,6 +159,12 @@ struct backend_remove {
     const char *key;
     const char *etag;      /* if set, an object with another ETag stays, and err is -EEXIST */
     const char *upload_id; /* if set, abort this upload and leave the object alone */
+};
+
+/* The part of backend_verify that a listing does not cover. It leaves nothing behind. */
+struct backend_probe {
+    struct backend_request request;
+    const char *write_key; /* an unused key to try writing, or NULL */
 };
 
 struct backend {
@@ -173,6 +183,8 @@ struct backend_ops {
     void (*get)(struct backend *backend, struct backend_get *get);
     void (*put)(struct backend *backend, struct backend_put *put);
     void (*remove)(struct backend *backend, struct backend_remove *remove);
+    /* Optional: without it, backend_verify puts and removes an empty file. */
+    void (*probe)(struct backend *backend, struct backend_probe *probe);
     /* Optional: take the keys or the web identity token of `config` for the old ones. Any thread. */
     void (*rekey)(struct backend *backend, const struct backend_config *config);
     void (*close)(struct backend *backend);
@@ -196,6 +208,9 @@ void backend_get(struct backend *backend, struct backend_get *get);
 void backend_put(struct backend *backend, struct backend_put *put);
 void backend_remove(struct backend *backend, struct backend_remove *remove);
 void backend_rekey(struct backend *backend, const struct backend_config *config);
+
+/* For back ends, on any thread: have `done` run on request->loop. */
+void backend_complete(struct backend_request *request);
 
 /* Ask for an early end, which comes within a quarter of a second. `done` still runs, with any result. */
 static inline void backend_cancel(struct backend_request *request)

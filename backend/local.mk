@@ -27,3 +27,25 @@ libbucketnfs_a_SOURCES += \
 	backend/http_trust.c backend/http_trust.h \
 	backend/sigv4.c backend/sigv4.h \
 	backend/xml.c backend/xml.h
+
+libbucketnfs_a_SOURCES += \
+	backend/backend.c backend/backend.h \
+	backend/posix_filter.c backend/posix_filter.h \
+	backend/s3.c backend/s3.h \
+	backend/s3_body.c backend/s3_body.h \
+	backend/s3_call.c backend/s3_call.h \
+	backend/s3_fault.c backend/s3_fault.h \
+	backend/s3_get.c \
+	backend/s3_guard.c backend/s3_guard.h \
+	backend/s3_head.c \
+	backend/s3_list.c \
+	backend/s3_object.c backend/s3_object.h \
+	backend/s3_page.c backend/s3_page.h \
+	backend/s3_parts.c backend/s3_parts.h \
+	backend/s3_probe.c \
+	backend/s3_put.c \
+	backend/s3_remove.c \
+	backend/s3_scan.c backend/s3_scan.h \
+	backend/s3_site.c backend/s3_site.h \
+	backend/s3_store.h \
+	backend/verify.c

@@ -1,0 +1,115 @@
+#include "backend/backend.h"
+
+#include <assert.h>
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "backend/local.h"
+#include "backend/posix_filter.h"
+#include "backend/s3.h"
+
+void object_info_free(struct object_info *info)
+{
+    free(info->name);
+    free(info->etag);
+    free(info->version);
+    *info = (struct object_info){ 0 };
+}
+
+void backend_list_free(struct backend_list *list)
+{
+    for (size_t i = 0; i < list->count; i++)
+        object_info_free(&list->entries[i]);
+    free(list->entries);
+    free(list->next_token);
+    list->entries = NULL;
+    list->next_token = NULL;
+    list->count = 0;
+}
+
+int backend_open(const struct backend_config *config, struct backend **backend, struct error *error)
+{
+    size_t scheme_len = strcspn(config->source, ":/");
+
+    if (!starts_with(config->source + scheme_len, "://"))
+        return local_open(config, backend, error);
+    if (strncasecmp(config->source, "s3://", strlen("s3://")) != 0)
+        return error_set(error, -EINVAL,
+                         "a source is s3://bucket/prefix or a directory, not %.*s://...; give the store's "
+                         "address with --endpoint",
+                         (int)scheme_len, config->source);
+
+    int err = s3_open(config, backend, error);
+    if (!err && config->posix_metadata)
+        *backend = posix_filter_open(*backend);
+    return err;
+}
+
+void backend_close(struct backend **backend)
+{
+    if (*backend)
+        (*backend)->ops->close(*backend);
+    *backend = NULL;
+}
+
+static void begin(struct backend_request *request)
+{
+    assert(loop_current() && request->done);
+    request->loop = loop_current();
+    request->err = 0;
+    request->misconfigured = false;
+    request->reason.text[0] = '\0';
+}
+
+void backend_list(struct backend *backend, struct backend_list *list)
+{
+    assert(!*list->prefix || ends_with(list->prefix, "/"));
+    begin(&list->request);
+    backend->ops->list(backend, list);
+}
+
+void backend_head(struct backend *backend, struct backend_head *head)
+{
+    begin(&head->request);
+    backend->ops->head(backend, head);
+}
+
+void backend_get(struct backend *backend, struct backend_get *get)
+{
+    assert(get->etag && get->len && get->offset + get->len <= get->object_size);
+    begin(&get->request);
+    backend->ops->get(backend, get);
+}
+
+/* An empty key would name the bucket itself. */
+void backend_put(struct backend *backend, struct backend_put *put)
+{
+    assert(*put->key && (put->read || put->base_key || !put->size));
+    begin(&put->request);
+    backend->ops->put(backend, put);
+}
+
+void backend_remove(struct backend *backend, struct backend_remove *remove)
+{
+    assert(*remove->key);
+    begin(&remove->request);
+    backend->ops->remove(backend, remove);
+}
+
+void backend_rekey(struct backend *backend, const struct backend_config *config)
+{
+    if (backend->ops->rekey)
+        backend->ops->rekey(backend, config);
+}
+
+static void run_done(struct task *task)
+{
+    struct backend_request *request = container_of(task, struct backend_request, task);
+    request->done(request);
+}
+
+void backend_complete(struct backend_request *request)
+{
+    loop_post(request->loop, &request->task, run_done);
+}

@@ -1,0 +1,68 @@
+/* What the parts of the S3 back end share. Each operation moves to one of the HTTP loops, does all its work
+ * there, and moves back to report. */
+#pragma once
+
+#include "backend/http.h"
+#include "backend/s3_site.h"
+
+/* Stores differ in which of these take a condition. */
+enum s3_write_kind { S3_WRITE_PUT, S3_WRITE_COPY, S3_WRITE_COMPLETE, S3_WRITE_DELETE, S3_WRITE_KINDS };
+
+struct s3 {
+    struct backend backend;
+    struct credentials *credentials;
+    struct http_client *http;
+    char *bucket, *prefix;
+    nanos as_of;
+    bool is_aws, requester_pays, posix_metadata;
+    bool confined; /* a volume driver's source: requests go to no other server than the one it named */
+
+    pthread_mutex_t site_lock;
+    struct s3_site site;
+
+    /* Learnt from the store. */
+    _Atomic nanos clock_offset;
+    _Atomic nanos bucket_seen;  /* when a reply last showed that the bucket exists */
+    _Atomic nanos keys_doubted; /* when a mere denial last made us ask for new keys */
+    atomic_bool lacks_list_v2, lacks_part_copy, refuses_conditions[S3_WRITE_KINDS];
+
+    atomic_uint parts_in_flight;
+};
+
+/* How long a step keeps trying, and what ends it early. */
+struct s3_terms {
+    nanos patience;
+    const atomic_bool *cancelled;
+};
+
+static inline struct s3_terms s3_terms_of(const struct backend_request *request)
+{
+    return (struct s3_terms){ request->patience, &request->cancelled };
+}
+
+/* How something ended, in the terms of struct backend_request. */
+struct s3_outcome {
+    int err;
+    bool misconfigured;
+    struct error reason;
+};
+
+#define s3_fail(outcome, code, ...)                                                                          \
+    ((outcome)->misconfigured = false, (outcome)->err = error_set(&(outcome)->reason, code, __VA_ARGS__))
+
+/* Have start(request->task) run on an HTTP loop, with the store in request->state. */
+void s3_submit(struct backend *backend, struct backend_request *request, void (*start)(struct task *task));
+
+/* Report to the request's own loop. */
+void s3_finish(struct backend_request *request, const struct s3_outcome *outcome);
+
+/* The operations of struct backend_ops. */
+void s3_list(struct backend *backend, struct backend_list *list);
+void s3_head(struct backend *backend, struct backend_head *head);
+void s3_get(struct backend *backend, struct backend_get *get);
+void s3_put(struct backend *backend, struct backend_put *put);
+void s3_remove(struct backend *backend, struct backend_remove *remove);
+void s3_probe(struct backend *backend, struct backend_probe *probe);
+
+/* s3_get as a step of another operation, on that one's loop and terms. */
+void s3_get_within(struct s3 *s3, struct backend_get *get, struct s3_terms terms);
