@@ -11,6 +11,8 @@ libbucketnfs_a_SOURCES += \
 	base/log.c base/log.h \
 	base/loop.c base/loop.h \
 	base/pool.c base/pool.h \
+	base/suggest.c base/suggest.h \
 	base/table.c base/table.h \
+	base/units.c base/units.h \
 	base/text.c base/text.h \
 	base/util.c base/util.h

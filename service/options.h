@@ -84,7 +84,7 @@ int options_set(struct options *options, enum option_origin origin, const char *
 bool options_given(const struct options *options, const char *name);
 
 /* Call after the last options_set. Refuses options that contradict each other, and fills in the defaults
- * that depend on others: the state dir, the portmapper, and `writable` under `write-through`. */
+ * that depend on others: the portmapper, and `writable` under `write-through`. */
 int options_finish(struct options *options, struct error *error);
 
 /* The first option whose flags under `mask` are `flags` and that was written differently, or NULL. */

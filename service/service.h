@@ -83,5 +83,6 @@ void service_add_status_section(struct service *service, void (*add)(void *conte
 bool service_ready(struct service *service);
 
 struct address service_address(struct service *service); /* with the port that was really taken */
+const char *service_state_dir(struct service *service);
 struct fs *service_fs(struct service *service);
 struct nfsd *service_nfsd(struct service *service); /* until service_stop */

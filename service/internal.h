@@ -1,0 +1,39 @@
+/* What the files behind service/service.h share. */
+#pragma once
+
+#include "service/service.h"
+
+/* A source that is being served. */
+struct served {
+    struct link link;
+    uint64_t id;
+    char *name, *url;
+    char *label; /* the alias, else the name, else "/": what fs/ and people call it */
+    struct options options;
+    json_t *description; /* or NULL */
+};
+
+struct status_section {
+    void (*add)(void *context, json_t *status);
+    void *context;
+};
+
+struct service {
+    char *state_dir;
+    struct fs *fs;
+    struct address address;
+    nanos opened;
+    atomic_bool ready;
+    struct status_section *sections;
+    size_t section_count;
+
+    /* Held while sources change, which may wait for a disk but never for a store. Its holder reads
+     * `sources` without `lock`. */
+    pthread_mutex_t change_lock;
+
+    pthread_mutex_t lock; /* what follows; held only briefly */
+    struct list sources;
+    struct nfsd *nfsd;
+};
+
+void served_free(struct served *served);

@@ -1,0 +1,295 @@
+/* Every option, and how its value is read. */
+#include <errno.h>
+#include <grp.h>
+#include <pwd.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+
+#include "base/units.h"
+#include "service/options.h"
+
+#define CLOCK_SLACK MINUTE
+
+static int as_text(const char *text, void *field, UNUSED struct error *error)
+{
+    *(const char **)field = text;
+    return 0;
+}
+
+static int as_bool(const char *text, void *field, struct error *error)
+{
+    return parse_bool(text, field, error);
+}
+
+static int as_size(const char *text, void *field, struct error *error)
+{
+    return parse_size(text, field, error);
+}
+
+static int as_duration(const char *text, void *field, struct error *error)
+{
+    return parse_duration(text, field, error);
+}
+
+static int as_address(const char *text, void *field, struct error *error)
+{
+    return address_parse(text, field, error);
+}
+
+static int as_listener(const char *text, void *field, struct error *error)
+{
+    struct listener *listener = field;
+
+    listener->on = strcasecmp(text, "off") != 0;
+    return listener->on ? address_parse(text, &listener->address, error) : 0;
+}
+
+static int as_size_within(const char *text, uint64_t *size, uint64_t min, uint64_t max, struct error *error)
+{
+    int err = parse_size(text, size, error);
+
+    if (!err && (*size < min || *size > max))
+        return error_set(error, -EINVAL, "'%s' is %s: give a size from %s to %s", text, size_text(*size).text,
+                         size_text(min).text, size_text(max).text);
+    return err;
+}
+
+static int as_cache_size(const char *text, void *field, struct error *error)
+{
+    return as_size_within(text, field, CACHE_SIZE_MIN, CACHE_SIZE_MAX, error);
+}
+
+static int as_staging_size(const char *text, void *field, struct error *error)
+{
+    return as_size_within(text, field, MIB, GIB * MIB, error);
+}
+
+static int as_cache_ttl(const char *text, void *field, struct error *error)
+{
+    nanos *ttl = field;
+    int err = parse_duration(text, ttl, error);
+
+    if (!err && *ttl == FOREVER)
+        *ttl = 0;
+    return err;
+}
+
+static int as_past_time(const char *text, void *field, struct error *error)
+{
+    nanos *time = field;
+    int err = parse_timestamp(text, time, error);
+
+    if (!err && *time > clock_wall() + CLOCK_SLACK)
+        return error_set(error, -EINVAL,
+                         "'%s' is in the future, so the bucket may still change: it is now %s", text,
+                         timestamp_text(clock_wall()).text);
+    *time = MAX(*time, 1); /* 0 would mean the present */
+    return err;
+}
+
+static int as_u32(const char *text, int base, uint32_t max, uint32_t *field, struct error *error)
+{
+    uint64_t number = 0;
+    int err = parse_number(text, base, max, &number, error);
+
+    *field = (uint32_t)number;
+    return err;
+}
+
+static int as_count(const char *text, void *field, struct error *error)
+{
+    return as_u32(text, 10, 1000000, field, error);
+}
+
+static int as_mode(const char *text, void *field, struct error *error)
+{
+    return as_u32(starts_with(text, "0o") ? text + 2 : text, 8, 07777, field, error);
+}
+
+static int as_user(const char *text, void *field, struct error *error)
+{
+    struct passwd entry, *found;
+    char room[16384];
+
+    if (as_u32(text, 10, UINT32_MAX - 1, field, NULL) == 0)
+        return 0;
+    if (getpwnam_r(text, &entry, room, sizeof room, &found) != 0 || !found)
+        return error_set(error, -EINVAL, "'%s' is neither a number nor a user of this machine", text);
+    *(uint32_t *)field = entry.pw_uid;
+    return 0;
+}
+
+static int as_group(const char *text, void *field, struct error *error)
+{
+    struct group entry, *found;
+    char room[65536];
+
+    if (as_u32(text, 10, UINT32_MAX - 1, field, NULL) == 0)
+        return 0;
+    if (getgrnam_r(text, &entry, room, sizeof room, &found) != 0 || !found)
+        return error_set(error, -EINVAL, "'%s' is neither a number nor a group of this machine", text);
+    *(uint32_t *)field = entry.gr_gid;
+    return 0;
+}
+
+/* `choices` is written "a|b|c", in the order of the field's enum. */
+static int as_choice(const char *text, const char *choices, unsigned *field, struct error *error)
+{
+    unsigned index = 0;
+
+    for (const char *choice = choices; *choice; index++) {
+        size_t len = strcspn(choice, "|");
+        if (len == strlen(text) && strncasecmp(choice, text, len) == 0) {
+            *field = index;
+            return 0;
+        }
+        choice += len + (choice[len] == '|');
+    }
+    return error_set(error, -EINVAL, "'%s' is not one of %s", text, choices);
+}
+
+#define ADDRESSINGS "auto|path|virtual"
+#define LOG_LEVELS "error|warn|info|debug"
+#define LOG_FORMATS "text|json"
+
+static int as_addressing(const char *text, void *field, struct error *error)
+{
+    return as_choice(text, ADDRESSINGS, field, error);
+}
+
+static int as_log_level(const char *text, void *field, struct error *error)
+{
+    return as_choice(strcasecmp(text, "warning") == 0 ? "warn" : text, LOG_LEVELS, field, error);
+}
+
+static int as_log_format(const char *text, void *field, struct error *error)
+{
+    return as_choice(text, LOG_FORMATS, field, error);
+}
+
+static int add_network(const char *text, struct access_rule *rule, struct error *error)
+{
+    if (rule->allow_count == ACCESS_ALLOW_MAX)
+        return error_set(error, -EINVAL, "more than %d networks: use wider ones", ACCESS_ALLOW_MAX);
+    return cidr_parse(text, &rule->allow[rule->allow_count++], error);
+}
+
+static int as_networks(const char *text, void *field, struct error *error)
+{
+    struct access_rule *rule = field;
+    char *copy = xstrdup(text), *rest = copy;
+    int err = 0;
+
+    rule->allow_count = 0;
+    for (char *network; !err && (network = strsep(&rest, ", \t\n"));)
+        if (*network)
+            err = add_network(network, rule, error);
+    if (!err && !rule->allow_count)
+        err = error_set(error, -EINVAL, "give a network, such as 10.0.0.0/8");
+    free(copy);
+    return err;
+}
+
+static int as_cache_dirs(const char *text, void *field, struct error *error)
+{
+    struct cache_config *cache = field;
+
+    while (cache->dir_count)
+        free((char *)cache->dirs[--cache->dir_count]);
+    while (*text) {
+        size_t len = strcspn(text, "\n");
+        if (cache->dir_count == CACHE_DIRS_MAX)
+            return error_set(error, -EINVAL, "more than %d directories: give one for each disk",
+                             CACHE_DIRS_MAX);
+        cache->dirs[cache->dir_count++] = xstrndup(text, len);
+        text += len + (text[len] == '\n');
+    }
+    return 0;
+}
+
+#define SERVER OPTION_SERVER
+#define STORE OPTION_STORE
+#define TRUSTED OPTION_TRUSTED
+#define AT(field) offsetof(struct options, field)
+
+/* clang-format off */
+const struct option option_table[] = {
+    { "source", "SOURCE", STORE | OPTION_POSITIONAL, as_text, AT(backend.source), NULL,
+      "s3://bucket[/prefix], or a local directory" },
+    { "endpoint", "URL", STORE, as_text, AT(backend.endpoint), NULL,
+      "the store, if it is not AWS" },
+    { "region", "NAME", STORE, as_text, AT(backend.region), NULL,
+      "the bucket's region (found out if not given)" },
+    { "profile", "NAME", STORE | TRUSTED, as_text, AT(backend.profile), NULL,
+      "take keys and settings from this AWS profile" },
+    { "passwd-file", "FILE", STORE | TRUSTED, as_text, AT(backend.passwd_file), NULL,
+      "take keys from this file, in s3fs's format" },
+    { "anonymous", NULL, STORE, as_bool, AT(backend.anonymous), NULL,
+      "sign nothing, for a public bucket" },
+    { "ca-bundle", "FILE", STORE | TRUSTED, as_text, AT(backend.ca_bundle), NULL,
+      "trust these certificates" },
+    { "addressing", ADDRESSINGS, STORE, as_addressing, AT(backend.addressing), "auto",
+      "where the bucket's name goes in a URL" },
+    { "requester-pays", NULL, STORE, as_bool, AT(backend.requester_pays), NULL,
+      "agree to pay for requests" },
+    { "as-of", "TIME", STORE, as_past_time, AT(backend.as_of), NULL,
+      "a versioned bucket as it stood then (RFC 3339)" },
+    { "posix-metadata", NULL, STORE, as_bool, AT(backend.posix_metadata), NULL,
+      "read modes, owners and symlinks, at a HEAD a file" },
+    { "metadata-ttl", "TIME", 0, as_duration, AT(export.metadata_ttl), "60s",
+      "how old a listing may be, or never" },
+    { "prefetch", "on|off", 0, as_bool, AT(export.prefetch), "on",
+      "fetch the rest of a tree that is being read" },
+    { "prefetch-requests", "N", 0, as_count, AT(export.prefetch_requests), NULL,
+      "at most so many speculative requests a second" },
+    { "writable", NULL, 0, as_bool, AT(export.writable), NULL,
+      "accept writes, and upload them" },
+    { "write-through", NULL, 0, as_bool, AT(export.write_through), NULL,
+      "accept writes, and make fsync wait for the bucket" },
+    { "uid", "USER", 0, as_user, AT(export.uid), NULL,
+      "the files' owner (default: the server's user)" },
+    { "gid", "GROUP", 0, as_group, AT(export.gid), NULL,
+      "the files' group (default: the server's)" },
+    { "file-mode", "MODE", 0, as_mode, AT(export.file_mode), "0644",
+      "permissions of files" },
+    { "dir-mode", "MODE", 0, as_mode, AT(export.dir_mode), "0755",
+      "permissions of directories" },
+    { "root-squash", NULL, 0, as_bool, AT(export.root_squash), NULL,
+      "treat a client's root as nobody" },
+    { "allow", "CIDR", TRUSTED | OPTION_REPEATS, as_networks, AT(access), NULL,
+      "who may connect (default: root and this user, here)" },
+    { "secure-ports", NULL, TRUSTED, as_bool, AT(access.secure_ports), NULL,
+      "accept only source ports below 1024" },
+
+    { "config", "FILE", SERVER, as_text, AT(config_file), NULL,
+      "read options and sources from this file" },
+    { "listen", "HOST:PORT", SERVER, as_address, AT(listen), "127.0.0.1:2049",
+      "NFS, MOUNT and NLM" },
+    { "portmap", "HOST:PORT|off", SERVER, as_listener, AT(portmap), NULL,
+      "the portmapper (default: port 111, if NFS is on 2049)" },
+    { "state-dir", "DIR", SERVER, as_text, AT(fs.state_dir), NULL,
+      "inode table, cache, staged writes, control socket" },
+    { "cache-size", "SIZE", SERVER, as_cache_size, AT(fs.cache.size), NULL,
+      "on all disks together (default: half of what is free)" },
+    { "cache-dir", "DIR", SERVER | OPTION_REPEATS, as_cache_dirs, AT(fs.cache), NULL,
+      "a disk for the cache (default: in the state dir)" },
+    { "cache-ttl", "TIME", SERVER, as_cache_ttl, AT(fs.cache.ttl), "never",
+      "drop data that is unused for this long" },
+    { "cache-free-floor", "SIZE", SERVER, as_size, AT(fs.cache.free_floor), NULL,
+      "leave this much free on each cache disk" },
+    { "staging-size", "SIZE", SERVER, as_staging_size, AT(fs.staging_size), NULL,
+      "for writes not yet uploaded (default: half of what is free)" },
+    { "upload-delay", "TIME", SERVER, as_duration, AT(fs.upload_delay), "3s",
+      "how long a written file rests before its upload" },
+    { "metrics", "HOST:PORT", SERVER, as_listener, AT(metrics), NULL,
+      "serve /metrics, /healthz and /readyz" },
+    { "log-level", LOG_LEVELS, SERVER | OPTION_LIVE, as_log_level, AT(log_level), "info",
+      "how much is logged" },
+    { "log-format", LOG_FORMATS, SERVER | OPTION_LIVE, as_log_format, AT(log_format), "text",
+      "how it is written" },
+};
+/* clang-format on */
+
+const size_t option_count = ARRAY_LEN(option_table);
+_Static_assert(ARRAY_LEN(option_table) <= OPTIONS_MAX, "raise OPTIONS_MAX");

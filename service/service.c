@@ -1,0 +1,175 @@
+/* The life of a service, and finding what a PATH means in it. Sources come and go in sources.c. */
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "service/internal.h"
+
+static int open_fs(struct service *service, const struct options *options, struct error *error)
+{
+    struct fs_config config = options->fs;
+
+    service->state_dir = config.state_dir ? xstrdup(config.state_dir) : default_state_dir();
+    if (!service->state_dir)
+        return error_set(error, -ENOENT, "there is no home directory to keep state in: give --state-dir");
+    config.state_dir = service->state_dir;
+    return fs_open(&config, &service->fs, error);
+}
+
+static int open_nfsd(struct service *service, const struct options *options, struct error *error)
+{
+    struct nfsd_config config = {
+        .listen = options->listen,
+        .access = options->access,
+        .portmap = options->portmap.on,
+        .portmap_address = options->portmap.address,
+    };
+    int err = nfsd_open(&config, service->fs, &service->nfsd, error);
+
+    if (!err)
+        service->address = nfsd_address(service->nfsd);
+    return err;
+}
+
+int service_open(const struct options *options, struct service **out, struct error *error)
+{
+    struct service *service = xcalloc(1, sizeof *service);
+
+    pthread_mutex_init(&service->lock, NULL);
+    pthread_mutex_init(&service->change_lock, NULL);
+    service->opened = clock_now();
+
+    int err = open_fs(service, options, error);
+    if (!err)
+        err = open_nfsd(service, options, error);
+    if (err)
+        service_close(&service);
+    *out = service;
+    return err;
+}
+
+int service_start(struct service *service, struct error *error)
+{
+    fs_ready(service->fs);
+    service->ready = true; /* before any client can tell */
+
+    int err = nfsd_start(service->nfsd, error);
+    if (err)
+        service->ready = false;
+    return err;
+}
+
+static void close_nfsd(struct service *service)
+{
+    service->ready = false;
+    pthread_mutex_lock(&service->lock);
+    struct nfsd *nfsd = service->nfsd;
+    service->nfsd = NULL;
+    pthread_mutex_unlock(&service->lock);
+    if (nfsd)
+        nfsd_close(&nfsd);
+}
+
+int service_stop(struct service *service, struct error *error)
+{
+    close_nfsd(service);
+    return fs_drain(service->fs, error);
+}
+
+void service_close(struct service **closing)
+{
+    struct service *service = *closing;
+
+    close_nfsd(service);
+    if (service->fs)
+        fs_close(&service->fs);
+    list_each (served, &service->sources, struct served, link)
+        served_free(served);
+    pthread_mutex_destroy(&service->change_lock);
+    pthread_mutex_destroy(&service->lock);
+    free(service->sections);
+    free(service->state_dir);
+    free(service);
+    *closing = NULL;
+}
+
+/* What is left of `path` below `top`, or NULL. Everything is below "". */
+static const char *below(const char *path, const char *top, size_t top_len)
+{
+    if (strncmp(path, top, top_len) != 0 || (top_len && path[top_len] && path[top_len] != '/'))
+        return NULL;
+    return path + top_len + strspn(path + top_len, "/");
+}
+
+static const char *place_in(const struct served *served, const char *path)
+{
+    if (starts_with(path, "s3://"))
+        return below(path, served->url, strlen(served->url));
+
+    const char *rest = below(path, served->name, strlen(served->name));
+    return rest ? rest : below(path, served->label, strlen(served->label));
+}
+
+/* The source that leaves least of the path over. */
+static bool find_inside(struct service *service, const char *path, struct target *target)
+{
+    target->path = NULL;
+    list_each (served, &service->sources, struct served, link) {
+        const char *rest = place_in(served, path);
+        if (rest && (!target->path || rest > target->path))
+            *target = (struct target){ served->id, rest };
+    }
+    return target->path != NULL;
+}
+
+static size_t find_above(struct service *service, const char *path, struct target *targets, size_t max)
+{
+    size_t len = strlen(path), count = 0;
+
+    while (len && path[len - 1] == '/')
+        len--;
+    list_each (served, &service->sources, struct served, link)
+        if (below(served->label, path, len) && count++ < max)
+            targets[count - 1] = (struct target){ served->id, "" };
+    return count;
+}
+
+size_t service_resolve(struct service *service, const char *path, struct target *targets, size_t max)
+{
+    struct target target;
+
+    while (*path == '/' || (*path == '.' && (path[1] == '/' || !path[1])))
+        path++;
+    pthread_mutex_lock(&service->lock);
+    bool inside = find_inside(service, path, &target);
+    size_t count = inside ? 1 : find_above(service, path, targets, max);
+    pthread_mutex_unlock(&service->lock);
+    if (inside && max)
+        *targets = target;
+    return count;
+}
+
+bool service_ready(struct service *service)
+{
+    return service->ready;
+}
+
+struct address service_address(struct service *service)
+{
+    return service->address;
+}
+
+const char *service_state_dir(struct service *service)
+{
+    return service->state_dir;
+}
+
+struct fs *service_fs(struct service *service)
+{
+    return service->fs;
+}
+
+struct nfsd *service_nfsd(struct service *service)
+{
+    return service->nfsd;
+}

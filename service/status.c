@@ -1,0 +1,81 @@
+/* The status document. Its field names are public: `status --json` prints it as it is. */
+#include <string.h>
+
+#include "base/counters.h"
+#include "base/units.h"
+#include "service/internal.h"
+
+void service_add_status_section(struct service *service, void (*add)(void *context, json_t *status),
+                                void *context)
+{
+    service->sections = array_grow(service->sections, service->section_count, sizeof *service->sections);
+    service->sections[service->section_count++] = (struct status_section){ add, context };
+}
+
+static json_t *counters_json(void)
+{
+    json_t *counters = json_object();
+
+    for (enum counter i = 0; i < COUNTER_COUNT; i++)
+        json_object_set_new(counters, counter_info[i].name, json_integer((json_int_t)counter_sum(i)));
+    return counters;
+}
+
+static json_t *hit_ratio_json(void)
+{
+    double hits = (double)counter_get(cache_hits), reads = hits + (double)counter_get(cache_misses);
+
+    return reads > 0 ? json_real(hits / reads) : json_null();
+}
+
+static void add_error(void *errors, nanos wall_time, const char *message)
+{
+    json_array_append_new(errors,
+                          json_pack("{ssss}", "time", timestamp_text(wall_time).text, "message", message));
+}
+
+static json_t *recent_errors_json(void)
+{
+    json_t *errors = json_array();
+
+    log_recent(add_error, errors);
+    return errors;
+}
+
+static void describe_source(const struct served *served, json_t *sources)
+{
+    for (size_t i = 0; i < json_array_size(sources); i++) {
+        json_t *source = json_array_get(sources, i);
+        const char *name = json_string_value(json_object_get(source, "name"));
+        if (!name || strcmp(name, served->label) != 0)
+            continue;
+        if (served->options.backend.as_of)
+            json_object_set_new(source, "as_of",
+                                json_string(timestamp_text(served->options.backend.as_of).text));
+        if (served->description)
+            json_object_update_new(source, json_deep_copy(served->description));
+    }
+}
+
+json_t *service_status(struct service *service)
+{
+    char listen[ADDRESS_TEXT_MAX];
+    json_t *status =
+        json_pack("{sssssIsb}", "version", PACKAGE_VERSION, "listen", address_text(&service->address, listen),
+                  "uptime_seconds", (json_int_t)((clock_now() - service->opened) / SECOND), "ready",
+                  service_ready(service));
+
+    json_object_update_new(status, fs_status(service->fs));
+    pthread_mutex_lock(&service->lock);
+    list_each (served, &service->sources, struct served, link)
+        describe_source(served, json_object_get(status, "sources"));
+    json_object_set_new(status, "clients", service->nfsd ? nfsd_clients(service->nfsd) : json_array());
+    pthread_mutex_unlock(&service->lock);
+
+    json_object_set_new(status, "hit_ratio", hit_ratio_json());
+    json_object_set_new(status, "counters", counters_json());
+    json_object_set_new(status, "recent_errors", recent_errors_json());
+    for (size_t i = 0; i < service->section_count; i++)
+        service->sections[i].add(service->sections[i].context, status);
+    return status;
+}
