@@ -73,14 +73,14 @@ static void clean_lines(char *text)
     *out = '\0';
 }
 
-int text_decode(const char *name, const void *bytes, size_t len, char **text, struct error *error)
+static int decode(const char *name, const void *bytes, size_t len, size_t max, char **text,
+                  struct error *error)
 {
     struct buf out = { 0 };
 
     *text = NULL;
-    if (len > TEXT_FILE_MAX)
-        return error_set(error, -EFBIG, "%s is larger than %d MiB: is it the right file?", name,
-                         TEXT_FILE_MAX >> 20);
+    if (len > max)
+        return error_set(error, -EFBIG, "%s is larger than %zu MiB: is it the right file?", name, max >> 20);
     if (!add_as_utf8(&out, bytes, len) || (out.len && memchr(out.data, '\0', out.len))) {
         buf_free(&out);
         return error_set(error, -EINVAL, "%s is not a text file: save it as UTF-8", name);
@@ -90,14 +90,19 @@ int text_decode(const char *name, const void *bytes, size_t len, char **text, st
     return 0;
 }
 
+int text_decode(const char *name, const void *bytes, size_t len, char **text, struct error *error)
+{
+    return decode(name, bytes, len, TEXT_FILE_MAX, text, error);
+}
+
 /* Stops a little past the limit, since the file may be a pipe or a device with no end. */
-static int read_bounded(const char *path, struct buf *out)
+static int read_bounded(const char *path, size_t max, struct buf *out)
 {
     enum { STEP = 16 << 10 };
-    int fd = open(path, O_RDONLY | O_CLOEXEC | O_NOCTTY);
+    int fd = path ? open(path, O_RDONLY | O_CLOEXEC | O_NOCTTY) : dup(STDIN_FILENO);
     int err = fd < 0 ? -errno : 0;
 
-    for (ssize_t got = 1; !err && got && out->len <= TEXT_FILE_MAX;) {
+    for (ssize_t got = 1; !err && got && out->len <= max;) {
         got = read(fd, buf_reserve(out, STEP), STEP);
         if (got > 0)
             out->len += (size_t)got;
@@ -111,14 +116,20 @@ static int read_bounded(const char *path, struct buf *out)
 
 int text_read(const char *path, char **text, struct error *error)
 {
+    return text_read_large(path, TEXT_FILE_MAX, text, error);
+}
+
+int text_read_large(const char *path, size_t max, char **text, struct error *error)
+{
+    const char *name = path ? path : "standard input";
     struct buf bytes = { 0 };
-    int err = read_bounded(path, &bytes);
+    int err = read_bounded(path, max, &bytes);
 
     *text = NULL;
     if (err)
-        error_set(error, err, "cannot read %s: %s", path, strerror(-err));
+        error_set(error, err, "cannot read %s: %s", name, strerror(-err));
     else
-        err = text_decode(path, bytes.data, bytes.len, text, error);
+        err = decode(name, bytes.data, bytes.len, max, text, error);
     buf_free(&bytes);
     return err;
 }

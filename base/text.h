@@ -9,6 +9,9 @@ enum { TEXT_FILE_MAX = 16 << 20 };
  * of reading, -EFBIG past TEXT_FILE_MAX, or -EINVAL for what is not text. */
 int text_read(const char *path, char **text, struct error *error);
 
+/* The same with another limit, and for standard input if `path` is NULL. */
+int text_read_large(const char *path, size_t max, char **text, struct error *error);
+
 /* The same for a file's bytes. `name` stands for the file in messages. */
 int text_decode(const char *name, const void *bytes, size_t len, char **text, struct error *error);
 

@@ -37,5 +37,8 @@ extern const struct command status_command, preload_command, pin_command, unpin_
 
 extern const struct command *const commands[]; /* ends with NULL */
 
+/* All that main does. Returns the exit status. */
+int command_line_run(int argc, char **argv);
+
 /* Print "bucketnfs: MESSAGE" as one line on standard error, with users' text escaped. Returns `status`. */
 int complain(int status, const char *format, ...) PRINTF_LIKE(2, 3);

@@ -6,6 +6,7 @@
  * To add a request: declare its handler here, and list it in cli/control.c. */
 #pragma once
 
+#include "service/mount_table.h"
 #include "service/service.h"
 
 enum { CONTROL_VERSION = 1, CONTROL_LINE_MAX = 16 << 20 };
@@ -24,7 +25,11 @@ void channel_unlink(const char *state_dir);
 
 int channel_send(struct channel *channel, json_t *message); /* consumes it; 0 or a negative errno */
 json_t *channel_receive(struct channel *channel);           /* NULL at the end, and for garbage */
+bool channel_has_room(const struct channel *channel);       /* a short message would not block */
 void channel_close(struct channel *channel);
+
+/* A JSON string for any text, with what is not printable UTF-8 escaped. */
+json_t *json_text(const char *text);
 
 /* The server's side. */
 
@@ -67,7 +72,11 @@ int client_request(const struct invocation *invocation, const char *path, const 
 int client_result(struct channel *channel, void (*progress)(void *context, const json_t *progress),
                   void *context, json_t **result, struct error *error);
 
-/* Both of the above, for a request that takes no path and reports no progress. */
+/* The mounts, on this machine, of the server that the command line means. The table is empty if there are
+ * none, or no server. */
+void client_find_mounts(const struct invocation *invocation, const char *path, struct mount_table *table);
+
+/* Both client_request and client_result, for a request that takes no path and reports no progress. */
 int client_ask(const struct invocation *invocation, const char *name, json_t *fields, json_t **result,
                struct error *error);
 

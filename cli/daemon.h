@@ -7,6 +7,7 @@
 /* Embed it in the command's own state. Every hook is optional and runs on the main thread. */
 struct daemon {
     const struct options *options;
+    bool read_only;          /* no source is writable at the start */
     struct service *service; /* set before the first hook */
 
     int (*load)(struct daemon *daemon, struct error *error);    /* add the first sources */

@@ -1,0 +1,19 @@
+libbucketnfs_a_SOURCES += \
+	cli/channel.c \
+	cli/client.c \
+	cli/commands.c cli/commands.h \
+	cli/config_file.c cli/config_file.h \
+	cli/control.c cli/control.h \
+	cli/control_job.c \
+	cli/daemon.c cli/daemon.h \
+	cli/fields.h \
+	cli/help.c cli/help.h \
+	cli/jobs.c cli/jobs.h \
+	cli/metrics.c cli/metrics.h \
+	cli/metrics_text.c \
+	cli/mount.c \
+	cli/options.c cli/options.h \
+	cli/path_list.c cli/path_list.h \
+	cli/progress.c cli/progress.h \
+	cli/serve.c cli/serve.h \
+	cli/status.c

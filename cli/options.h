@@ -41,5 +41,13 @@ void invocation_free(struct invocation *invocation);
 /* The last value of one of the command's flags: "" if it takes none, and NULL if it was not given. */
 const char *invocation_flag(const struct invocation *invocation, const char *name);
 
+/* The source of that name, or NULL. */
+struct named_source *invocation_source(const struct invocation *invocation, const char *name);
+
+/* Add one that starts from the server-wide options. Refuses a name that is bad, taken or missing. */
+int invocation_add_source(struct invocation *invocation, const char *name, struct error *error);
+
 /* Whether the command takes this row of the shared table as --name. */
 bool command_takes(const struct command *command, const struct option *option);
+
+bool is_help_option(const char *argument);

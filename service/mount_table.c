@@ -189,6 +189,8 @@ const struct nfs_mount *mount_table_locate(const struct mount_table *table, cons
     buf_add(&walk.done, "", 0);
     while (*walk.rest && step(&walk, table))
         continue;
+    if (walk.mount && walk.mount->foreign)
+        walk.mount = NULL;
     if (walk.mount) {
         const char *top = walk.mount->export_path, *below = walk.done.data + strlen(walk.mount->point);
         *export_path = xasprintf("%s%s", top, below + (*below && ends_with(top, "/")));

@@ -8,6 +8,7 @@ struct nfs_mount {
     char *export_path; /* what the point shows, as the server names it; right for bind mounts too */
     char *host;        /* the server's address */
     uint16_t port;
+    bool foreign; /* for the caller to set: mount_table_locate then stops here and finds nothing */
     unsigned major, minor;
 };
 

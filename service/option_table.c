@@ -93,7 +93,8 @@ static int as_u32(const char *text, int base, uint32_t max, uint32_t *field, str
     uint64_t number = 0;
     int err = parse_number(text, base, max, &number, error);
 
-    *field = (uint32_t)number;
+    if (!err)
+        *field = (uint32_t)number;
     return err;
 }
 

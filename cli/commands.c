@@ -1,0 +1,98 @@
+#include "cli/commands.h"
+
+#include <errno.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "cli/help.h"
+#include "cli/options.h"
+
+/* clang-format off */
+const struct command *const commands[] = {
+    &serve_command,
+    &mount_command,
+    &mount_keeper_command,
+    &status_command,
+    &preload_command,
+    &pin_command,
+    &unpin_command,
+    &evict_command,
+    &refresh_command,
+    &flush_command,
+    NULL,
+};
+/* clang-format on */
+
+int complain(int status, const char *format, ...)
+{
+    char message[2048];
+    struct buf line = { 0 };
+    va_list args;
+
+    va_start(args, format);
+    vsnprintf(message, sizeof message, format, args);
+    va_end(args);
+    log_escape(&line, message);
+    fprintf(stderr, "bucketnfs: %s\n", line.data);
+    buf_free(&line);
+    return status;
+}
+
+static int run_command(const struct command *command, int argc, char **argv)
+{
+    struct invocation invocation;
+    struct error error;
+    int err = invocation_parse(&invocation, command, argc, argv, &error), status = EXIT_DONE;
+
+    if (err)
+        status = complain(err == -EINVAL ? EXIT_USAGE : EXIT_FAILED, "%s", error.text);
+    else if (invocation.wants_help)
+        print_command_help(command);
+    else
+        status = command->run(&invocation);
+    invocation_free(&invocation);
+    return status;
+}
+
+static int run_named(const char *name, int argc, char **argv)
+{
+    struct suggestion suggestion = { .typed = name };
+
+    for (const struct command *const *command = commands; *command; command++) {
+        if (strcmp((*command)->name, name) == 0)
+            return run_command(*command, argc, argv);
+        if ((*command)->summary)
+            suggestion_offer(&suggestion, (*command)->name);
+    }
+    if (suggestion.best)
+        return complain(EXIT_USAGE, "unknown command '%s': did you mean '%s'?", name, suggestion.best);
+    return complain(EXIT_USAGE, "unknown command '%s': `bucketnfs --help` lists them", name);
+}
+
+static int dispatch(int argc, char **argv)
+{
+    if (argc < 2) {
+        print_overview(stderr);
+        return EXIT_USAGE;
+    }
+    bool help = strcmp(argv[1], "help") == 0 || is_help_option(argv[1]);
+    if (help && argc > 2)
+        return run_named(argv[2], 1, (char *[]){ "--help" });
+    if (help)
+        print_overview(stdout);
+    else if (strcmp(argv[1], "--version") == 0)
+        puts(PACKAGE_STRING);
+    else
+        return run_named(argv[1], argc - 2, argv + 2);
+    return EXIT_DONE;
+}
+
+int command_line_run(int argc, char **argv)
+{
+    int status = dispatch(argc, argv);
+
+    if (fflush(stdout) != 0 && errno != EPIPE)
+        return complain(EXIT_FAILED, "cannot write the output: %s", strerror(errno));
+    return status;
+}

@@ -1,0 +1,204 @@
+/* preload, pin, unpin, evict, refresh and flush. */
+#include "cli/jobs.h"
+
+#include <errno.h>
+#include <limits.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "cli/control.h"
+#include "cli/fields.h"
+#include "cli/path_list.h"
+#include "cli/progress.h"
+
+enum { BATCH_PATHS = 2000 };
+_Static_assert(BATCH_PATHS * 2 * PATH_MAX < CONTROL_LINE_MAX, "a batch fits a line");
+
+/* The server's name for a PATH, or NULL if it cannot be one. */
+static json_t *served_path(const struct mount_table *mounts, const char *path)
+{
+    char *export_path = NULL;
+
+    if (strlen(path) >= PATH_MAX)
+        return NULL;
+    if (!starts_with(path, "s3://"))
+        mount_table_locate(mounts, path, &export_path);
+    json_t *served = json_string(export_path ? export_path : path);
+    free(export_path);
+    return served;
+}
+
+static int request_tree(const struct invocation *invocation, const char *kind, struct channel *channel,
+                        struct error *error)
+{
+    const char *path = invocation->arguments[0];
+    struct mount_table mounts;
+
+    if (!*path)
+        return error_set(error, -EINVAL, "the PATH is empty: write / for everything");
+    client_find_mounts(invocation, path, &mounts);
+    json_t *served = served_path(&mounts, path);
+    mount_table_free(&mounts);
+    if (!served)
+        return error_set(error, -EINVAL, "a PATH must be UTF-8 and shorter than %d bytes", PATH_MAX);
+    return client_request(invocation, path, "job", json_pack("{ssso}", "kind", kind, "path", served), channel,
+                          error);
+}
+
+/* Send `path` and the rest of the list. A server that stops listening has a reason, which is read later. */
+static int send_list(struct channel *channel, struct path_list *list, const char *path,
+                     const struct mount_table *mounts, struct error *error)
+{
+    for (size_t count = 1; count;) {
+        json_t *batch = json_array();
+        for (count = 0; path && count < BATCH_PATHS; count++, path = path_list_next(list)) {
+            if (json_array_append_new(batch, served_path(mounts, path)) != 0) {
+                json_decref(batch);
+                channel_close(channel);
+                return error_set(error, -EINVAL, "%s:%u: a path must be UTF-8 and shorter than %d bytes",
+                                 list->name, list->line, PATH_MAX);
+            }
+        }
+        if (channel_send(channel, batch) != 0)
+            break;
+    }
+    return 0;
+}
+
+static int request_list(const struct invocation *invocation, const char *file, struct channel *channel,
+                        struct error *error)
+{
+    struct path_list list;
+    struct mount_table mounts;
+    int err = path_list_open(&list, file, error);
+
+    if (err)
+        return err;
+    const char *first = path_list_next(&list);
+    client_find_mounts(invocation, first, &mounts);
+    err = client_request(invocation, first, "job", json_pack("{ss}", "kind", "preload-list"), channel, error);
+    if (!err)
+        err = send_list(channel, &list, first, &mounts, error);
+    mount_table_free(&mounts);
+    path_list_close(&list);
+    return err;
+}
+
+int job_run(const struct invocation *invocation, const char *kind, json_t **result, struct error *error)
+{
+    struct channel channel;
+    int err = request_tree(invocation, kind, &channel, error);
+
+    return err ? err : client_result(&channel, NULL, NULL, result, error);
+}
+
+int job_complain(const json_t *result)
+{
+    size_t shown = json_array_size(json_object_get(result, "failures"));
+    unsigned long long failed = field_count(result, "files_failed");
+    int status = failed ? EXIT_FAILED : EXIT_DONE;
+
+    field_each (failure, result, "failures")
+        complain(status, "%s", json_string_value(failure));
+    if (failed > shown)
+        complain(status, "and %llu more files failed", failed - shown);
+    field_each (error, result, "errors")
+        status = complain(EXIT_FAILED, "%s", json_string_value(error));
+    return status;
+}
+
+static void summarize(const json_t *result, const char *verb, bool listed_only, nanos took)
+{
+    unsigned long long files = field_count(result, listed_only ? "files" : "files_done");
+
+    printf("%s %llu file%s, %s, in %s\n", verb, files, files == 1 ? "" : "s",
+           field_size(result, listed_only ? "bytes" : "bytes_done"), duration_text(took).text);
+}
+
+/* Run a job that fetches, with its progress in view. */
+static int run_fetching(const struct invocation *invocation, const char *kind, const char *verb)
+{
+    const char *list = invocation_flag(invocation, "list");
+    struct progress progress;
+    struct channel channel;
+    struct error error;
+    json_t *result;
+
+    progress_begin(&progress);
+    int err = list ? request_list(invocation, list, &channel, &error)
+                   : request_tree(invocation, kind, &channel, &error);
+    if (!err)
+        err = client_result(&channel, progress_show, &progress, &result, &error);
+    nanos took = progress_end(&progress);
+    if (err)
+        return complain(EXIT_FAILED, "%s", error.text);
+
+    int status = job_complain(result);
+    if (status == EXIT_DONE || field_count(result, "files_done"))
+        summarize(result, verb, invocation_flag(invocation, "metadata-only"), took);
+    json_decref(result);
+    return status;
+}
+
+static int run_pin(struct invocation *invocation)
+{
+    return run_fetching(invocation, "pin", "pinned");
+}
+
+static int run_preload(struct invocation *invocation)
+{
+    bool list = invocation_flag(invocation, "list"), pin = invocation_flag(invocation, "pin");
+    bool metadata_only = invocation_flag(invocation, "metadata-only");
+
+    if (list == (invocation->argument_count == 1))
+        return complain(EXIT_USAGE, "preload takes either a PATH or --list FILE");
+    if (list + pin + metadata_only > 1)
+        return complain(EXIT_USAGE, "give only one of --list, --pin and --metadata-only");
+    if (metadata_only)
+        return run_fetching(invocation, "preload-metadata", "listed");
+    return pin ? run_pin(invocation) : run_fetching(invocation, "preload", "preloaded");
+}
+
+/* The job has the command's name. */
+static int run_quietly(struct invocation *invocation)
+{
+    struct error error;
+    json_t *result;
+
+    if (job_run(invocation, invocation->command->name, &result, &error) != 0)
+        return complain(EXIT_FAILED, "%s", error.text);
+    int status = job_complain(result);
+    json_decref(result);
+    return status;
+}
+
+const struct command preload_command = {
+    .name = "preload",
+    .synopsis = "PATH | --list FILE",
+    .summary = "fetch a tree, or a list of files, into the cache",
+    .max_arguments = 1,
+    .flags =
+        (const struct flag[]){
+            { "pin", NULL, "keep it, as `bucketnfs pin` does" },
+            { "metadata-only", NULL, "fetch the listings alone" },
+            { "list", "FILE", "a path a line, in the order of reading; - for standard input" },
+            { 0 },
+        },
+    .run = run_preload,
+};
+
+#define PATH_COMMAND(word, function, text)                                                                   \
+    const struct command word##_command = {                                                                  \
+        .name = #word,                                                                                       \
+        .synopsis = "PATH",                                                                                  \
+        .summary = text,                                                                                     \
+        .min_arguments = 1,                                                                                  \
+        .max_arguments = 1,                                                                                  \
+        .run = function,                                                                                     \
+    }
+
+PATH_COMMAND(pin, run_pin, "fetch a tree and keep it in the cache");
+PATH_COMMAND(unpin, run_quietly, "let a pinned tree be evicted again");
+PATH_COMMAND(evict, run_quietly, "drop a tree from the cache, and free the space");
+PATH_COMMAND(refresh, run_quietly, "see changes in the bucket now");
+PATH_COMMAND(flush, run_quietly, "wait until what was written is in the bucket");

@@ -1,0 +1,149 @@
+/* The metrics. Their names are public; the dashboard and the alert rules in deploy/monitoring use them. */
+#include <inttypes.h>
+#include <string.h>
+
+#include "base/counters.h"
+#include "cli/fields.h"
+#include "cli/metrics.h"
+
+/* A field of the status: a number, a truth, or an array that stands for its length. */
+static const struct gauge {
+    const char *name;
+    const char *place; /* where the field is: "" at the top, "a" in that object, "a/b" below that */
+    const char *field;
+    const char *help;
+} gauges[] = {
+    { "ready", "", "ready", "Whether clients are being answered" },
+    { "uptime_seconds", "", "uptime_seconds", "Time since the server started" },
+    { "clients", "", "clients", "Hosts that are connected" },
+    { "waiting_calls", "", "waiting_calls", "Calls that wait for a store or a disk" },
+    { "cache_size_bytes", "cache", "size_bytes", "The most that the cache may hold" },
+    { "cache_used_bytes", "cache", "used_bytes", "What the cache holds" },
+    { "cache_pinned_bytes", "cache", "pinned_bytes", "What pins hold of the cache" },
+    { "cache_chunks", "cache", "chunks", "Chunks in the cache" },
+    { "cache_disk_used_bytes", "cache/disks", "used_bytes", "What the cache holds on a disk" },
+    { "cache_disk_healthy", "cache/disks", "healthy", "Whether a cache disk works" },
+    { "staging_size_bytes", "staging", "size_bytes", "The most that staged writes may take" },
+    { "staging_used_bytes", "staging", "used_bytes", "What staged writes take" },
+    { "source_reachable", "sources", "reachable", "Whether a source's store answers" },
+    { "pending_uploads", "sources", "pending_files", "Changed files that are not yet in the bucket" },
+    { "pending_upload_bytes", "sources", "pending_bytes", "Bytes of those files" },
+    { "failing_uploads", "sources", "failing_uploads",
+      "Uploads that the store has refused, and that are retried" },
+};
+
+/* Where a place is an array, these fields tell its elements apart. */
+static const struct {
+    const char *place, *field, *label;
+} labels[] = {
+    { "sources", "name", "source" },
+    { "sources", "volume", "volume" },
+    { "sources", "pod", "volume_pod" }, /* Prometheus gives "pod" to the pod that it scrapes */
+    { "cache/disks", "path", "disk" },
+};
+
+static const char *const nfs_procedures[HISTOGRAM_STORE_GET - HISTOGRAM_NFS] = {
+    "null",    "getattr",     "setattr", "lookup", "access",   "readlink", "read",   "write",
+    "create",  "mkdir",       "symlink", "mknod",  "remove",   "rmdir",    "rename", "link",
+    "readdir", "readdirplus", "fsstat",  "fsinfo", "pathconf", "commit",
+};
+static const char *const store_operations[] = { "get", "list", "head", "write" };
+
+static void write_header(struct buf *out, const char *name, const char *suffix, const char *type,
+                         const char *help)
+{
+    buf_printf(out, "# HELP bucketnfs_%s%s %s.\n", name, suffix, help);
+    buf_printf(out, "# TYPE bucketnfs_%s%s %s\n", name, suffix, type);
+}
+
+static void write_label(struct buf *out, char opener, const char *name, const char *value)
+{
+    buf_printf(out, "%c%s=\"", opener, name);
+    for (; *value; value++) {
+        if (strchr("\\\"\n", *value))
+            buf_add_text(out, "\\");
+        buf_add(out, *value == '\n' ? "n" : value, 1);
+    }
+    buf_add_text(out, "\"");
+}
+
+static void write_sample(struct buf *out, const struct gauge *gauge, const json_t *object)
+{
+    const json_t *value = json_object_get(object, gauge->field);
+    char opener = '{';
+
+    buf_printf(out, "bucketnfs_%s", gauge->name);
+    for (size_t i = 0; i < ARRAY_LEN(labels); i++) {
+        if (strcmp(labels[i].place, gauge->place) == 0 && *field_text(object, labels[i].field)) {
+            write_label(out, opener, labels[i].label, field_text(object, labels[i].field));
+            opener = ',';
+        }
+    }
+    buf_printf(out, "%s %.17g\n", opener == ',' ? "}" : "",
+               json_number_value(value) + json_is_true(value) + (double)json_array_size(value));
+}
+
+static void write_gauge(struct buf *out, const struct gauge *gauge, const json_t *place)
+{
+    for (const char *step = gauge->place; *step;) {
+        size_t len = strcspn(step, "/");
+        place = json_object_getn(place, step, len);
+        step += len + (step[len] == '/');
+    }
+    write_header(out, gauge->name, "", "gauge", gauge->help);
+    if (json_is_object(place))
+        write_sample(out, gauge, place);
+    for (size_t i = 0; i < json_array_size(place); i++)
+        write_sample(out, gauge, json_array_get(place, i));
+}
+
+static void write_histogram(struct buf *out, const char *name, const char *label, const char *value,
+                            unsigned id)
+{
+    struct histogram histogram = histogram_sum(id);
+    uint64_t count = 0;
+
+    for (unsigned i = 0; i < HISTOGRAM_BUCKETS; i++) {
+        count += histogram.buckets[i];
+        buf_printf(out, "bucketnfs_%s_bucket{%s=\"%s\",le=\"", name, label, value);
+        if (i < HISTOGRAM_BUCKETS - 1)
+            buf_printf(out, "%.9g\"} %" PRIu64 "\n", nanos_seconds(histogram_bound(i)), count);
+        else
+            buf_printf(out, "+Inf\"} %" PRIu64 "\n", count);
+    }
+    buf_printf(out, "bucketnfs_%s_sum{%s=\"%s\"} %.9f\n", name, label, value,
+               nanos_seconds((nanos)histogram.total_nanos));
+    buf_printf(out, "bucketnfs_%s_count{%s=\"%s\"} %" PRIu64 "\n", name, label, value, count);
+}
+
+static void write_histograms(struct buf *out)
+{
+    const char *name = "nfs_call_duration_seconds";
+
+    write_header(out, name, "", "histogram", "How long NFS calls took to answer");
+    for (unsigned i = 0; i < ARRAY_LEN(nfs_procedures); i++)
+        write_histogram(out, name, "procedure", nfs_procedures[i], HISTOGRAM_NFS + i);
+    name = "store_request_duration_seconds";
+    write_header(out, name, "", "histogram", "How long requests to stores took");
+    for (unsigned i = 0; i < ARRAY_LEN(store_operations); i++)
+        write_histogram(out, name, "operation", store_operations[i], HISTOGRAM_STORE_GET + i);
+}
+
+void metrics_write(struct buf *out, const json_t *status)
+{
+    double longest_wait = 0;
+
+    write_header(out, "build_info", "", "gauge", "The server's version");
+    buf_printf(out, "bucketnfs_build_info{version=\"%s\"} 1\n", PACKAGE_VERSION);
+    for (enum counter i = 0; i < COUNTER_COUNT; i++) {
+        write_header(out, counter_info[i].name, "_total", "counter", counter_info[i].help);
+        buf_printf(out, "bucketnfs_%s_total %" PRIu64 "\n", counter_info[i].name, counter_sum(i));
+    }
+    for (size_t i = 0; i < ARRAY_LEN(gauges); i++)
+        write_gauge(out, &gauges[i], status);
+    field_each (call, status, "oldest_calls")
+        longest_wait = MAX(longest_wait, field_number(call, "seconds"));
+    write_header(out, "longest_wait_seconds", "", "gauge", "How long the oldest waiting call has waited");
+    buf_printf(out, "bucketnfs_longest_wait_seconds %.3f\n", longest_wait);
+    write_histograms(out);
+}

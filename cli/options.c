@@ -1,0 +1,267 @@
+#include "cli/options.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "cli/config_file.h"
+#include "service/service.h"
+
+bool command_takes(const struct command *command, const struct option *option)
+{
+    if (command->kind == COMMAND_CLIENT)
+        return strcmp(option->name, "state-dir") == 0;
+    return !(option->flags & OPTION_POSITIONAL);
+}
+
+bool is_help_option(const char *argument)
+{
+    return strcmp(argument, "--help") == 0 || strcmp(argument, "-h") == 0;
+}
+
+const char *invocation_flag(const struct invocation *invocation, const char *name)
+{
+    for (size_t i = invocation->setting_count; i-- > 0;)
+        if (strcmp(invocation->settings[i].name, name) == 0)
+            return invocation->settings[i].value;
+    return NULL;
+}
+
+static const struct flag *own_flag(const struct command *command, const char *name)
+{
+    for (const struct flag *flag = command->flags; flag && flag->name; flag++)
+        if (strcmp(flag->name, name) == 0)
+            return flag;
+    return NULL;
+}
+
+/* Find `name` among the command's own flags and the shared options. */
+static int find_flag(const struct command *command, const char *name, struct flag *found, struct error *error)
+{
+    struct suggestion suggestion = { .typed = name };
+
+    if (own_flag(command, name)) {
+        *found = *own_flag(command, name);
+        return 0;
+    }
+    for (const struct flag *flag = command->flags; flag && flag->name; flag++)
+        suggestion_offer(&suggestion, flag->name);
+    for (const struct option *option = option_table; option < option_table + option_count; option++) {
+        if (!command_takes(command, option))
+            continue;
+        *found = (struct flag){ option->name, option->value_name, option->help };
+        if (strcmp(option->name, name) == 0)
+            return 0;
+        suggestion_offer(&suggestion, option->name);
+    }
+    if (suggestion.best)
+        return error_set(error, -EINVAL, "unknown option --%.64s: did you mean --%s?", name, suggestion.best);
+    return error_set(error, -EINVAL, "unknown option --%.64s: `bucketnfs %s --help` lists them", name,
+                     command->name);
+}
+
+/* Take the option at argv[*at], and its value. */
+static int take_option(struct invocation *invocation, int *at, struct error *error)
+{
+    const char *word = invocation->argv[*at] + 2, *equals = strchr(word, '=');
+    const char *value = equals ? equals + 1 : "";
+    char *name = xstrndup(word, strcspn(word, "="));
+    struct flag flag = { 0 };
+    int err = find_flag(invocation->command, name, &flag, error);
+
+    free(name);
+    if (err)
+        return err;
+    if (flag.value_name && !equals && *at + 1 < invocation->argc &&
+        !starts_with(invocation->argv[*at + 1], "--"))
+        value = invocation->argv[++*at];
+    if (!*value && (flag.value_name || equals))
+        return error_set(error, -EINVAL, "--%s needs a value: %s", flag.name,
+                         flag.value_name ? flag.value_name : "on or off");
+    if (equals && !flag.value_name && own_flag(invocation->command, flag.name))
+        return error_set(error, -EINVAL, "--%s takes no value", flag.name);
+    invocation->settings[invocation->setting_count++] = (struct setting){ flag.name, value };
+    return 0;
+}
+
+static int split_words(struct invocation *invocation, struct error *error)
+{
+    bool options_ended = false;
+    int err = 0;
+
+    for (int at = 0; at < invocation->argc && !err && !invocation->wants_help; at++) {
+        const char *word = invocation->argv[at];
+        if (options_ended || word[0] != '-' || !word[1])
+            invocation->arguments[invocation->argument_count++] = word;
+        else if (strcmp(word, "--") == 0)
+            options_ended = true;
+        else if (is_help_option(word))
+            invocation->wants_help = true;
+        else if (word[1] == '-')
+            err = take_option(invocation, &at, error);
+        else
+            err = error_set(error, -EINVAL, "unknown option %.64s: options start with two dashes", word);
+    }
+    return err;
+}
+
+static int apply_settings(struct invocation *invocation, struct error *error)
+{
+    for (size_t i = 0; i < invocation->setting_count; i++) {
+        const struct setting *setting = &invocation->settings[i];
+        if (!own_flag(invocation->command, setting->name) &&
+            options_set(&invocation->options, FROM_ADMINISTRATOR, setting->name, setting->value, error) != 0)
+            return error_set(error, -EINVAL, "--%s", error->text);
+    }
+    return 0;
+}
+
+struct named_source *invocation_source(const struct invocation *invocation, const char *name)
+{
+    for (size_t i = 0; i < invocation->source_count; i++)
+        if (strcmp(invocation->sources[i]->name, name) == 0)
+            return invocation->sources[i];
+    return NULL;
+}
+
+int invocation_add_source(struct invocation *invocation, const char *name, struct error *error)
+{
+    if (invocation->source_count == SOURCES_MAX)
+        return error_set(error, -EINVAL, "more than %d sources: spread them over several servers",
+                         SOURCES_MAX);
+    if (*name && !source_name_valid(name))
+        return error_set(error, -EINVAL,
+                         "'%.200s' cannot name a source: use at most %d letters, digits, '.', '_' and '-'",
+                         name, SOURCE_NAME_MAX);
+    if (invocation->source_count && (!*name || invocation_source(invocation, "")))
+        return error_set(error, -EINVAL,
+                         "several sources need a name each: write NAME=SOURCE, or [NAME] in a file");
+    if (invocation_source(invocation, name))
+        return error_set(error, -EINVAL, "two sources are named %s: rename one", name);
+
+    struct named_source *source = xmalloc(sizeof *source);
+    source->name = xstrdup(name);
+    options_inherit(&source->options, &invocation->options);
+    invocation->sources =
+        array_grow(invocation->sources, invocation->source_count, sizeof *invocation->sources);
+    invocation->sources[invocation->source_count++] = source;
+    return 0;
+}
+
+/* SOURCE or NAME=SOURCE. A '=' after a slash belongs to the source, as in s3://logs/year=2024. */
+static int add_source_argument(struct invocation *invocation, const char *argument, struct error *error)
+{
+    size_t len = strcspn(argument, "=/");
+    bool named = argument[len] == '=';
+    char *name = xstrndup(argument, named ? len : 0);
+    int err = invocation_add_source(invocation, name, error);
+
+    if (!err)
+        err = options_set(&invocation_source(invocation, name)->options, FROM_ADMINISTRATOR, "source",
+                          named ? argument + len + 1 : argument, error);
+    free(name);
+    return err;
+}
+
+static int refuse_usage(const struct command *command, const char *cause, struct error *error)
+{
+    return error_set(error, -EINVAL, "%s; usage: bucketnfs %s %s%s[options]", cause, command->name,
+                     command->synopsis, *command->synopsis ? " " : "");
+}
+
+/* Take the SOURCEs off the front of the arguments. */
+static int take_arguments(struct invocation *invocation, struct error *error)
+{
+    const struct command *command = invocation->command;
+    size_t taken = 0;
+    int err = 0;
+
+    while (!err && command->kind == COMMAND_SOURCES &&
+           invocation->argument_count - taken > command->max_arguments)
+        err = add_source_argument(invocation, invocation->arguments[taken++], error);
+    invocation->argument_count -= taken;
+    memmove(invocation->arguments, invocation->arguments + taken,
+            invocation->argument_count * sizeof(char *));
+    if (!err && invocation->argument_count < command->min_arguments)
+        return refuse_usage(command, "an argument is missing", error);
+    if (!err && invocation->argument_count > command->max_arguments)
+        return refuse_usage(command, "too many arguments", error);
+    return err;
+}
+
+static int finish_sources(struct invocation *invocation, struct error *error)
+{
+    bool takes_sources = invocation->command->kind == COMMAND_SOURCES;
+
+    if (!invocation->source_count && invocation->options.backend.source)
+        invocation_add_source(invocation, "", error);
+    if (takes_sources && !invocation->source_count)
+        return refuse_usage(
+            invocation->command,
+            invocation->options.config_file
+                ? "the configuration file names no source: add `source = s3://bucket` to it"
+                : "the SOURCE is missing: give s3://bucket[/prefix], a directory, or --config",
+            error);
+    if (!takes_sources && invocation->source_count)
+        return error_set(error, -EINVAL, "%s gets its sources from volumes: take them out of %s",
+                         invocation->command->name, invocation->options.config_file);
+    for (size_t i = 0; i < invocation->source_count; i++) {
+        struct named_source *source = invocation->sources[i];
+        if (options_finish(&source->options, error) != 0)
+            return error_set(error, -EINVAL, "%s%s%s", source->name, *source->name ? ": " : "", error->text);
+    }
+    return options_finish(&invocation->options, error);
+}
+
+/* Each layer of options lies over the one before: the top of the file, the command line, a section. */
+static int read_layers(struct invocation *invocation, const struct config_file *file, struct error *error)
+{
+    struct options top;
+
+    options_init(&top);
+    int err = config_file_read_top(file, &top, error);
+    if (!err) {
+        options_inherit(&invocation->options, &top);
+        err = apply_settings(invocation, error);
+    }
+    options_free(&top);
+    if (!err)
+        err = take_arguments(invocation, error);
+    if (!err)
+        err = config_file_read_sources(file, invocation, error);
+    return err ? err : finish_sources(invocation, error);
+}
+
+int invocation_parse(struct invocation *invocation, const struct command *command, int argc, char **argv,
+                     struct error *error)
+{
+    *invocation = (struct invocation){ .command = command, .argc = argc, .argv = argv };
+    invocation->arguments = xcalloc((size_t)argc + 1, sizeof *invocation->arguments);
+    invocation->settings = xcalloc((size_t)argc + 1, sizeof *invocation->settings);
+
+    int err = split_words(invocation, error);
+    if (err || invocation->wants_help)
+        return err;
+
+    struct config_file file = { .path = invocation_flag(invocation, "config") };
+    if (file.path)
+        err = ini_read(file.path, &file.ini, error);
+    if (!err)
+        err = read_layers(invocation, &file, error);
+    ini_free(&file.ini);
+    return err;
+}
+
+void invocation_free(struct invocation *invocation)
+{
+    for (size_t i = 0; i < invocation->source_count; i++) {
+        options_free(&invocation->sources[i]->options);
+        free(invocation->sources[i]->name);
+        free(invocation->sources[i]);
+    }
+    options_free(&invocation->options);
+    free(invocation->sources);
+    free(invocation->arguments);
+    free(invocation->settings);
+    *invocation = (struct invocation){ 0 };
+}

@@ -1,0 +1,197 @@
+/* `bucketnfs status`. To show more: write a printer for the field, and list it in `sections`. */
+#include <stdarg.h>
+#include <stdlib.h>
+
+#include "cli/control.h"
+#include "cli/fields.h"
+#include "cli/jobs.h"
+
+/* One line, with users' text escaped. */
+PRINTF_LIKE(1, 2) static void say(const char *format, ...)
+{
+    struct buf line = { 0 };
+    char text[4096];
+    va_list args;
+
+    va_start(args, format);
+    vsnprintf(text, sizeof text, format, args);
+    va_end(args);
+    log_escape(&line, text);
+    puts(line.data);
+    buf_free(&line);
+}
+
+static void heading(const char *title)
+{
+    printf("\n%s\n", title);
+}
+
+static bool has_any(const json_t *object, const char *name)
+{
+    return json_array_size(json_object_get(object, name)) > 0;
+}
+
+static void print_server(const json_t *status)
+{
+    say("bucketnfs %s on %s, up %s%s", field_text(status, "version"), field_text(status, "listen"),
+        field_seconds(status, "uptime_seconds"), field_is(status, "ready") ? "" : ", stopping");
+}
+
+static void print_source(const json_t *source)
+{
+    static const char *const details[] = { "as_of", "volume", "pod" };
+    const char *name = field_text(source, "name");
+
+    say("  %s%s  %s  %s%s", *name == '/' ? "" : "/", name, field_text(source, "url"),
+        field_is(source, "writable") ? "writable" : "read-only",
+        field_is(source, "reachable") ? "" : ", NOT REACHABLE");
+    for (size_t i = 0; i < ARRAY_LEN(details); i++)
+        if (*field_text(source, details[i]))
+            say("    %s: %s", details[i], field_text(source, details[i]));
+    field_each (pin, source, "pins")
+        say("    pinned: %s, %s%s", field_text(pin, "path"), field_size(pin, "bytes"),
+            field_is(pin, "complete") ? "" : ", still loading");
+    if (field_count(source, "pending_files"))
+        say("    pending uploads: %llu, %s", field_count(source, "pending_files"),
+            field_size(source, "pending_bytes"));
+    field_each (upload, source, "failing_uploads")
+        say("    upload failing: %s: %s", field_text(upload, "path"), field_text(upload, "reason"));
+}
+
+static void print_sources(const json_t *status)
+{
+    heading(has_any(status, "sources") ? "Sources" : "Sources: none");
+    field_each (source, status, "sources")
+        print_source(source);
+}
+
+static void print_cache(const json_t *status)
+{
+    const json_t *cache = json_object_get(status, "cache"), *staging = json_object_get(status, "staging");
+    const json_t *counters = json_object_get(status, "counters");
+
+    heading("Cache");
+    say("  used: %s of %s, %s pinned", field_size(cache, "used_bytes"), field_size(cache, "size_bytes"),
+        field_size(cache, "pinned_bytes"));
+    field_each (disk, cache, "disks")
+        say("  disk: %s, %s%s", field_text(disk, "path"), field_size(disk, "used_bytes"),
+            field_is(disk, "healthy") ? "" : ", FAILING");
+    if (json_is_number(json_object_get(status, "hit_ratio")))
+        say("  hit ratio: %.1f%% of %llu reads", 100 * field_number(status, "hit_ratio"),
+            field_count(counters, "cache_hits") + field_count(counters, "cache_misses"));
+    say("  prefetched: %s, of which %s used and %s wasted", field_size(counters, "prefetch_bytes"),
+        field_size(counters, "prefetch_used_bytes"), field_size(counters, "prefetch_wasted_bytes"));
+    if (field_count(staging, "used_bytes"))
+        say("  staged writes: %s of %s", field_size(staging, "used_bytes"),
+            field_size(staging, "size_bytes"));
+}
+
+static void print_store(const json_t *status)
+{
+    const json_t *counters = json_object_get(status, "counters");
+
+    heading("Store");
+    say("  requests: %llu GET, %llu LIST, %llu HEAD, %llu writes", field_count(counters, "store_gets"),
+        field_count(counters, "store_lists"), field_count(counters, "store_heads"),
+        field_count(counters, "store_writes"));
+    say("  trouble: %llu retried, %llu throttled, %llu failed", field_count(counters, "store_retries"),
+        field_count(counters, "store_throttles"), field_count(counters, "store_errors"));
+    say("  data: %s received, %s sent", field_size(counters, "store_received_bytes"),
+        field_size(counters, "store_sent_bytes"));
+}
+
+static void print_clients(const json_t *status)
+{
+    heading(has_any(status, "clients") ? "Clients" : "Clients: none");
+    field_each (client, status, "clients")
+        say("  %s  connections: %llu, calls: %llu, read: %s, written: %s", field_text(client, "address"),
+            field_count(client, "connections"), field_count(client, "calls"),
+            field_size(client, "read_bytes"), field_size(client, "written_bytes"));
+}
+
+static void print_waiting(const json_t *status)
+{
+    printf("\nWaiting calls: %llu\n", field_count(status, "waiting_calls"));
+    field_each (call, status, "oldest_calls")
+        say("  %6s  %s of %s in %s from %s waits for %s", field_seconds(call, "seconds"),
+            field_text(call, "call"), field_text(call, "path"), field_text(call, "source"),
+            field_text(call, "client"), field_text(call, "waits_for"));
+}
+
+static void print_errors(const json_t *status)
+{
+    heading(has_any(status, "recent_errors") ? "Recent errors" : "Recent errors: none");
+    field_each (error, status, "recent_errors")
+        say("  %s  %s", field_text(error, "time"), field_text(error, "message"));
+}
+
+static void print_path(const json_t *status)
+{
+    const json_t *path = json_object_get(status, "path");
+    double bytes = field_number(path, "bytes");
+
+    if (!path)
+        return;
+    putchar('\n');
+    say("%s: %d%% cached, %s of %s; %llu of %llu files whole", field_text(path, "path"),
+        bytes > 0 ? (int)(100 * field_number(path, "cached_bytes") / bytes) : 100,
+        field_size(path, "cached_bytes"), field_size(path, "bytes"), field_count(path, "cached_files"),
+        field_count(path, "files"));
+}
+
+static void (*const sections[])(const json_t *status) = {
+    print_server, print_sources, print_cache, print_store, print_clients, print_waiting, print_errors,
+};
+
+/* Add "path" to the status, and return the exit status. */
+static int measure(const struct invocation *invocation, json_t *status)
+{
+    struct error error;
+    json_t *result;
+
+    if (job_run(invocation, "measure", &result, &error) != 0)
+        return complain(EXIT_FAILED, "%s", error.text);
+    int exit_status = job_complain(result);
+    if (exit_status == EXIT_DONE)
+        json_object_set_new(status, "path",
+                            json_pack("{sssOsOsOsO}", "path", invocation->arguments[0], "files",
+                                      json_object_get(result, "files"), "bytes",
+                                      json_object_get(result, "bytes"), "cached_files",
+                                      json_object_get(result, "files_done"), "cached_bytes",
+                                      json_object_get(result, "bytes_done")));
+    json_decref(result);
+    return exit_status;
+}
+
+static int run_status(struct invocation *invocation)
+{
+    const char *path = invocation->argument_count ? invocation->arguments[0] : NULL;
+    struct channel channel;
+    struct error error;
+    json_t *status;
+
+    if (client_request(invocation, path, "status", NULL, &channel, &error) != 0 ||
+        client_result(&channel, NULL, NULL, &status, &error) != 0)
+        return complain(EXIT_FAILED, "%s", error.text);
+    bool as_json = invocation_flag(invocation, "json");
+    for (size_t i = 0; i < ARRAY_LEN(sections) && !as_json; i++)
+        sections[i](status);
+    fflush(stdout); /* measuring lists the tree, which may wait for the store */
+
+    int exit_status = path ? measure(invocation, status) : EXIT_DONE;
+    if (!as_json)
+        print_path(status);
+    else if (json_dumpf(status, stdout, JSON_INDENT(2) | JSON_REAL_PRECISION(6)) == 0)
+        putchar('\n');
+    json_decref(status);
+    return exit_status;
+}
+
+const struct command status_command = {
+    .name = "status",
+    .synopsis = "[PATH]",
+    .summary = "show what the server is doing, and how much of PATH is cached",
+    .max_arguments = 1,
+    .flags = (const struct flag[]){ { "json", NULL, "print it as JSON" }, { 0 } },
+    .run = run_status,
+};
