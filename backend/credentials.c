@@ -18,6 +18,8 @@
 #define PAUSE_MAX MINUTE
 #define CONFIRMED_FOR (5 * SECOND)
 
+enum standing { KEYS_GOOD, KEYS_DOUBTED, KEYS_REJECTED };
+
 struct credentials {
     struct store_settings settings;
     char *profile; /* to resolve a volume's new keys as the first were */
@@ -33,7 +35,7 @@ struct credentials {
     struct issuer *issuer;
     struct issuer *in_use; /* by a fetch, which frees it if it has been replaced meanwhile */
     struct keys *keys;
-    bool rejected;
+    enum standing standing;
     nanos confirmed_until; /* the issuer answered a rejection with the same keys */
     nanos usable_until, refresh_at, fetched_at;
     unsigned failures;
@@ -43,12 +45,12 @@ struct credentials {
 static void adopt_keys(struct credentials *credentials, struct keys **keys)
 {
     nanos now = clock_now(), life = (*keys)->expires - clock_wall();
-    bool confirmed = credentials->rejected && keys_equal(credentials->keys, *keys);
+    bool confirmed = credentials->standing != KEYS_GOOD && keys_equal(credentials->keys, *keys);
 
     keys_release(&credentials->keys);
     credentials->keys = *keys;
     *keys = NULL;
-    credentials->rejected = false;
+    credentials->standing = KEYS_GOOD;
     credentials->confirmed_until = confirmed ? now + CONFIRMED_FOR : 0;
     credentials->failures = 0;
     credentials->usable_until = credentials->refresh_at = FOREVER;
@@ -62,7 +64,7 @@ static void adopt_keys(struct credentials *credentials, struct keys **keys)
 
 static bool keys_usable(const struct credentials *credentials)
 {
-    return credentials->keys && !credentials->rejected && clock_now() < credentials->usable_until;
+    return credentials->keys && credentials->standing == KEYS_GOOD && clock_now() < credentials->usable_until;
 }
 
 static void run_done(struct task *task)
@@ -122,7 +124,9 @@ static void refresh(struct credentials *credentials)
         credentials->failures++;
     else
         adopt_keys(credentials, &fetch.keys);
-    answer_waiters(credentials, err, &fetch.error);
+    if (credentials->standing == KEYS_DOUBTED)
+        credentials->standing = KEYS_GOOD;
+    answer_waiters(credentials, keys_usable(credentials) ? 0 : err, &fetch.error);
 }
 
 static void *refresher_main(void *context)
@@ -254,17 +258,28 @@ bool credentials_abandon(struct credentials *credentials, struct credentials_wai
     return queued;
 }
 
-bool credentials_rejected(struct credentials *credentials, const struct keys *keys)
+static bool lower_standing(struct credentials *credentials, const struct keys *keys, enum standing standing)
 {
     bool worth_retrying = true;
 
     pthread_mutex_lock(&credentials->lock);
     if (credentials->keys && keys_equal(keys, credentials->keys)) {
         worth_retrying = credentials->issuer->fetch && clock_now() >= credentials->confirmed_until;
-        credentials->rejected = worth_retrying;
+        if (worth_retrying)
+            credentials->standing = MAX(credentials->standing, standing);
     }
     pthread_mutex_unlock(&credentials->lock);
     return worth_retrying;
+}
+
+bool credentials_rejected(struct credentials *credentials, const struct keys *keys)
+{
+    return lower_standing(credentials, keys, KEYS_REJECTED);
+}
+
+void credentials_doubt(struct credentials *credentials, const struct keys *keys)
+{
+    lower_standing(credentials, keys, KEYS_DOUBTED);
 }
 
 void credentials_rekey(struct credentials *credentials, const struct backend_config *config)

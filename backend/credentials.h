@@ -58,6 +58,10 @@ bool credentials_abandon(struct credentials *credentials, struct credentials_wai
  * keys, or no others can be had. Count such attempts: an issuer may hand out bad keys for ever. */
 bool credentials_rejected(struct credentials *credentials, const struct keys *keys);
 
+/* The store denied a request without saying that `keys` are at fault. They are fetched again before their
+ * next use, but if that fails they stay good. */
+void credentials_doubt(struct credentials *credentials, const struct keys *keys);
+
 /* Take the identity fields of `config` for those that a volume driver gave before. A role's keys stay in use
  * until they are due for renewal. */
 void credentials_rekey(struct credentials *credentials, const struct backend_config *config);

@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "base/text.h"
+#include "base/units.h"
 
 static struct keys *keys_new(const char *origin)
 {
@@ -81,25 +82,15 @@ static bool fits_header(const char *text)
     return !text[len] && len <= KEY_TEXT_MAX;
 }
 
-/* 2031-05-06T07:08:09, a fraction or none, then Z, UTC, an offset or nothing. */
+/* A time with no zone is UTC. Programs write "never" as the last year there is, or as Go's zero time. */
 static bool parse_expiration(const char *text, nanos *time)
 {
-    struct tm parts = { 0 }, zone = { 0 };
-    const char *rest = strptime(text, "%Y-%m-%d", &parts);
+    char *zoned = xasprintf("%sZ", text);
+    bool never = starts_with(text, "9999-") || starts_with(text, "0001-");
+    bool valid = never || parse_timestamp(text, time, NULL) == 0 || parse_timestamp(zoned, time, NULL) == 0;
 
-    rest = rest && *rest && strchr("Tt ", *rest) ? strptime(rest + 1, "%H:%M:%S", &parts) : NULL;
-    if (rest && *rest == '.')
-        rest += 1 + strspn(rest + 1, "0123456789");
-    if (rest && *rest && strcasecmp(rest, "UTC") != 0 && strcasecmp(rest, "Z") != 0) {
-        rest = strptime(rest, "%z", &zone);
-        rest = rest && !*rest ? rest : NULL;
-    }
-    if (!rest)
-        return false;
-
-    time_t seconds = timegm(&parts) - zone.tm_gmtoff;
-    *time = seconds >= INT64_MAX / SECOND ? KEYS_NEVER_EXPIRE : MAX(seconds, 0) * SECOND;
-    return true;
+    free(zoned);
+    return valid;
 }
 
 static const char *find_flaw(struct keys *keys, const char *expiration)

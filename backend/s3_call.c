@@ -137,7 +137,7 @@ static void doubt_keys(struct s3_call *call)
 
     if (call->keys->access_key && now - last > DOUBT_INTERVAL &&
         atomic_compare_exchange_strong(&call->s3->keys_doubted, &last, now))
-        credentials_rejected(call->s3->credentials, call->keys);
+        credentials_doubt(call->s3->credentials, call->keys);
 }
 
 static bool worth_retrying(struct s3_call *call)

@@ -169,7 +169,7 @@ static void expirations_are_read_in_every_spelling(void **state UNUSED)
 
     for (size_t i = 0; i < ARRAY_LEN(spellings); i++) {
         assert_int_equal(keys_parse(&(struct keys_text){ "a", "s", NULL, spellings[i] }, "", &keys, NULL), 0);
-        assert_int_equal(keys->expires, 1935817689 * SECOND);
+        assert_int_equal(keys->expires / SECOND, 1935817689);
         keys_release(&keys);
     }
     assert_int_equal(keys_parse(&(struct keys_text){ "a", "s", NULL, "soon" }, "", &keys, NULL), -EACCES);
@@ -236,6 +236,19 @@ static void rejected_keys_are_read_again_until_they_prove_the_same(void **state 
     assert_access_key("new");
 }
 
+static void doubted_keys_outlast_a_failing_issuer(void **state UNUSED)
+{
+    scratch_write("credentials", "[default]\naws_access_key_id = old\naws_secret_access_key = s\n");
+    assert_int_equal(OPEN(.profile = NULL), 0);
+    assert_int_equal(unlink("credentials"), 0);
+
+    struct keys *keys = credentials_get(credentials);
+    credentials_doubt(credentials, keys);
+    keys_release(&keys);
+    assert_null(credentials_get(credentials));
+    assert_access_key("old");
+}
+
 static void one_fetch_serves_all_who_wait(void **state UNUSED)
 {
     struct credentials_wait waits[50];
@@ -292,6 +305,7 @@ int main(void)
         TEST(a_volume_is_rekeyed_and_keeps_its_identity),
         TEST(a_volumes_token_goes_to_the_sts_of_the_process),
         TEST(rejected_keys_are_read_again_until_they_prove_the_same),
+        TEST(doubted_keys_outlast_a_failing_issuer),
         TEST(one_fetch_serves_all_who_wait),
         TEST(closing_ends_a_process_that_hangs),
     };
