@@ -11,3 +11,6 @@ tests_unit_test_credentials_LDADD = $(LDADD) $(CMOCKA_LIBS)
 
 unit_tests += tests/unit/test_lock_ranges
 tests_unit_test_lock_ranges_LDADD = $(LDADD) $(CMOCKA_LIBS)
+
+unit_tests += tests/unit/test_local
+tests_unit_test_local_LDADD = $(LDADD) $(CMOCKA_LIBS)
