@@ -11,6 +11,7 @@
 /* clang-format off */
 const struct command *const commands[] = {
     &serve_command,
+    &check_command,
     &mount_command,
     &mount_keeper_command,
     &status_command,

@@ -1,5 +1,6 @@
 libbucketnfs_a_SOURCES += \
 	cli/channel.c \
+	cli/check.c \
 	cli/client.c \
 	cli/commands.c cli/commands.h \
 	cli/config_file.c cli/config_file.h \

@@ -1,0 +1,292 @@
+/* `bucketnfs check`: do what serving a source would do, one step at a time, and stop at the first that fails.
+ * Steps go to standard output, and the cause of a failure to standard error. */
+#include <errno.h>
+#include <semaphore.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "backend/credentials.h"
+#include "cli/options.h"
+
+#define PATIENCE (4 * SECOND)
+enum { LISTINGS_MAX = 32, PAGE_ENTRIES = 100, READS_MAX = 5, READ_BYTES = 4096 };
+
+/* One source on trial. Requests are made on the loop, one at a time, while the main thread waits. */
+struct trial {
+    const struct options *options;
+    struct loop *loop;
+    sem_t answered;
+    struct credentials *credentials;
+    struct backend *backend;
+    struct error error;
+
+    struct credentials_wait wait;
+    struct backend_list list;
+    struct backend_get get;
+
+    char *prefixes[LISTINGS_MAX]; /* the directories met while looking for a file */
+    size_t prefix_count;
+    unsigned listings, reads;
+    int read_err;
+    bool has_read;
+};
+
+static void report(const char *verdict, const char *step, const char *detail)
+{
+    struct buf line = { 0 };
+
+    buf_printf(&line, "  %-7s %-12s ", verdict, step);
+    log_escape(&line, detail);
+    while (line.data[line.len - 1] == ' ')
+        line.len--;
+    printf("%.*s\n", (int)line.len, line.data);
+    fflush(stdout);
+    buf_free(&line);
+}
+
+PRINTF_LIKE(2, 3) static bool passed(const char *step, const char *format, ...)
+{
+    char detail[2 * KEY_MAX];
+    va_list args;
+
+    va_start(args, format);
+    vsnprintf(detail, sizeof detail, format, args);
+    va_end(args);
+    report("ok", step, detail);
+    return true;
+}
+
+static bool failed(const struct trial *trial, const char *step)
+{
+    report("FAILED", step, "");
+    complain(EXIT_FAILED, "%s", trial->error.text);
+    return false;
+}
+
+static void ask(struct trial *trial, void (*submit)(void *trial))
+{
+    loop_call(trial->loop, submit, trial);
+    while (sem_wait(&trial->answered) < 0)
+        continue;
+}
+
+static void keys_came(struct credentials_wait *wait)
+{
+    sem_post(&container_of(wait, struct trial, wait)->answered);
+}
+
+static void submit_wait(void *context)
+{
+    struct trial *trial = context;
+
+    trial->wait.done = keys_came;
+    credentials_wait(trial->credentials, &trial->wait);
+}
+
+static void list_came(struct backend_request *request)
+{
+    sem_post(&container_of(request, struct trial, list.request)->answered);
+}
+
+static void submit_list(void *context)
+{
+    struct trial *trial = context;
+
+    trial->list.request = (struct backend_request){ .done = list_came, .patience = PATIENCE };
+    backend_list(trial->backend, &trial->list);
+}
+
+static void get_came(struct backend_request *request)
+{
+    sem_post(&container_of(request, struct trial, get.request)->answered);
+}
+
+static size_t discard(struct backend_get *get UNUSED, const void *bytes UNUSED, size_t len)
+{
+    return len;
+}
+
+static void submit_get(void *context)
+{
+    struct trial *trial = context;
+
+    trial->get.request = (struct backend_request){ .done = get_came, .patience = PATIENCE };
+    trial->get.data = discard;
+    backend_get(trial->backend, &trial->get);
+}
+
+static void describe_keys(const struct keys *keys)
+{
+    nanos left = keys->expires - clock_wall();
+
+    if (!keys->access_key)
+        passed("credentials", "none, by --anonymous");
+    else if (keys->expires == KEYS_NEVER_EXPIRE)
+        passed("credentials", "from %s", keys->origin);
+    else if (left > 0)
+        passed("credentials", "from %s, good for %.0f min and renewed in time", keys->origin,
+               nanos_seconds(left) / 60);
+    else
+        passed("credentials", "from %s, but expired by this machine's clock", keys->origin);
+}
+
+static bool check_credentials(struct trial *trial)
+{
+    if (credentials_open(&trial->options->backend, &trial->credentials, &trial->error))
+        return failed(trial, "credentials");
+    ask(trial, submit_wait);
+    if (trial->wait.err) {
+        trial->error = trial->wait.reason;
+        return failed(trial, "credentials");
+    }
+    describe_keys(trial->wait.keys);
+    keys_release(&trial->wait.keys);
+    return true;
+}
+
+static bool check_open(struct trial *trial)
+{
+    const char *step = trial->credentials ? "endpoint" : "directory";
+
+    if (backend_open(&trial->options->backend, &trial->backend, &trial->error))
+        return failed(trial, step);
+    if (!trial->credentials)
+        return passed(step, "%s", trial->backend->url);
+
+    const struct store_settings *settings = credentials_settings(trial->credentials);
+    return passed(step, "%s, region %s", settings->endpoint ? settings->endpoint : "AWS",
+                  settings->region ? settings->region : "not set");
+}
+
+static bool check_verify(struct trial *trial, const char *step, bool writable, const char *success)
+{
+    bool misconfigured;
+
+    if (backend_verify(trial->backend, writable, PATIENCE, &misconfigured, &trial->error))
+        return failed(trial, step);
+    return passed(step, "%s", success);
+}
+
+static void try_file(struct trial *trial, const char *key, const struct object_info *file)
+{
+    trial->get = (struct backend_get){ .key = key,
+                                       .etag = file->etag,
+                                       .version = file->version,
+                                       .object_size = file->size,
+                                       .len = MIN(file->size, READ_BYTES) };
+    ask(trial, submit_get);
+    trial->reads++;
+    trial->read_err = trial->get.request.err;
+    trial->error = trial->get.request.reason;
+    trial->has_read = !trial->read_err && passed("read", "%s", key);
+}
+
+/* One file that is archived, private or just replaced says little of the rest, so a few are tried. */
+static bool keeps_looking(const struct trial *trial)
+{
+    return !trial->has_read && trial->reads < READS_MAX && trial->read_err != -EAGAIN;
+}
+
+static void try_entry(struct trial *trial, const char *prefix, const struct object_info *entry)
+{
+    char *key = xasprintf("%s%s", prefix, entry->name);
+
+    if (entry->kind == OBJECT_DIR && trial->prefix_count < LISTINGS_MAX)
+        trial->prefixes[trial->prefix_count++] = xstrdup(key);
+    else if (entry->kind == OBJECT_FILE && entry->size && *entry->name)
+        try_file(trial, key, entry);
+    free(key);
+}
+
+static void try_directory(struct trial *trial, const char *prefix)
+{
+    char *token = NULL;
+
+    do {
+        trial->list = (struct backend_list){ .prefix = prefix, .token = token, .max_entries = PAGE_ENTRIES };
+        ask(trial, submit_list);
+        trial->listings++;
+        if (trial->list.request.err) {
+            trial->read_err = trial->list.request.err;
+            trial->error = trial->list.request.reason;
+        }
+        for (size_t i = 0; i < trial->list.count && keeps_looking(trial); i++)
+            try_entry(trial, prefix, &trial->list.entries[i]);
+        free(token);
+        token = trial->list.count ? NULL : xstrdup(trial->list.next_token);
+        backend_list_free(&trial->list);
+    } while (token && trial->listings < LISTINGS_MAX);
+    free(token);
+}
+
+/* Looks at the first entries of each directory, depth first. */
+static bool check_read(struct trial *trial)
+{
+    try_directory(trial, "");
+
+    bool is_empty = !trial->prefix_count && !trial->reads;
+    while (trial->prefix_count) {
+        char *prefix = trial->prefixes[--trial->prefix_count];
+        if (keeps_looking(trial) && trial->listings < LISTINGS_MAX)
+            try_directory(trial, prefix);
+        free(prefix);
+    }
+    if (trial->read_err && !trial->has_read)
+        return failed(trial, "read");
+    if (!trial->has_read)
+        report("untried", "read",
+               is_empty ? "there is no file with data here: is the path spelled right?"
+                        : "the first directories have no file with data");
+    return true;
+}
+
+static bool check_steps(struct trial *trial)
+{
+    const struct backend_config *config = &trial->options->backend;
+    bool is_bucket = strncasecmp(config->source, "s3://", strlen("s3://")) == 0;
+
+    return (!is_bucket || check_credentials(trial)) && check_open(trial) &&
+           check_verify(trial, "list", false, config->as_of ? "allowed, with versions" : "allowed") &&
+           check_read(trial) &&
+           (!trial->options->export.writable || check_verify(trial, "write", true, "allowed"));
+}
+
+static bool check_source(const struct named_source *source, struct loop *loop)
+{
+    struct trial trial = { .options = &source->options, .loop = loop };
+    struct buf title = { 0 };
+
+    log_escape(&title, source->options.backend.source);
+    buf_printf(&title, " as /%s", source->name);
+    puts(title.data);
+    buf_free(&title);
+
+    sem_init(&trial.answered, 0, 0);
+    bool good = check_steps(&trial);
+    backend_close(&trial.backend);
+    credentials_close(&trial.credentials);
+    sem_destroy(&trial.answered);
+    return good;
+}
+
+static int run_check(struct invocation *invocation)
+{
+    struct loop *loop = loop_start("check");
+    bool good = true;
+
+    log_configure(invocation->options.log_level, invocation->options.log_format);
+    for (size_t i = 0; i < invocation->source_count; i++)
+        good &= check_source(invocation->sources[i], loop);
+    loop_stop(&loop);
+    return good ? EXIT_DONE : EXIT_FAILED;
+}
+
+const struct command check_command = {
+    .name = "check",
+    .synopsis = "SOURCE | NAME=SOURCE...",
+    .summary = "try whether a source can be served; if not, name the cause and the cure",
+    .kind = COMMAND_SOURCES,
+    .run = run_check,
+};
