@@ -253,7 +253,8 @@ static size_t take_a_little(struct backend_get *get, const void *bytes, size_t l
 {
     static unsigned calls;
 
-    return take_all(get, bytes, MIN(len, calls++ % 3));
+    calls++;
+    return take_all(get, bytes, MIN(len, calls % 3));
 }
 
 static size_t take_and_overwrite(struct backend_get *get, const void *bytes, size_t len)

@@ -1,0 +1,95 @@
+"""Those who hand out temporary keys: STS, a container's endpoint and EC2's metadata service, on one port."""
+import datetime
+import http.server
+import json
+import re
+import threading
+import time
+import urllib.parse
+
+from .s3_model import Response, elements, error, xml
+
+ROLES = "/latest/meta-data/iam/security-credentials/"
+
+
+def access_key_of(request):
+    """Who signed a request to the fake store or to STS; None if nobody did."""
+    found = re.search(r"Credential=([^/]+)/", request.headers.get("authorization", ""))
+    return found and found[1]
+
+
+class Issuers:
+    """Keys are named key-1, key-2 and so on. All their secrets and tokens start with SECRET."""
+
+    def __init__(self):
+        self.lifetime, self.token_length = 3600, 3000
+        self.refusal = None      # a Response for every request
+        self.sessions = True     # False is a metadata service that knows only IMDSv1
+        self.role = "a+role@x"   # the instance's, or None
+        self.issued, self.log = {}, []
+        self._server = http.server.HTTPServer(("127.0.0.1", 0), _Handler)
+        self._server.issuers = self
+        self._thread = threading.Thread(target=self._server.serve_forever, args=[0.01], daemon=True)
+        self._thread.start()
+        self.port = self._server.server_port
+        self.url = f"http://127.0.0.1:{self.port}"
+        self.container_env = {"AWS_CONTAINER_CREDENTIALS_FULL_URI": f"{self.url}/container?id=1"}
+        self.instance_env = {"AWS_EC2_METADATA_SERVICE_ENDPOINT": self.url, "AWS_EC2_METADATA_DISABLED": "false"}
+
+    def close(self):
+        self._server.shutdown()
+        self._thread.join()
+        self._server.server_close()
+
+    def guard(self, request):
+        """A rule for FakeS3.fail, which lets only live keys of ours through."""
+        keys = self.issued.get(access_key_of(request))
+        if not keys or request.headers.get("x-amz-security-token") != keys["token"]:
+            return error(403, "InvalidAccessKeyId")
+        return error(400, "ExpiredToken") if time.time() > keys["expires"] else None
+
+    def expire_all(self):
+        for keys in list(self.issued.values()):
+            keys["expires"] = 0
+
+    def issue(self, token_name):
+        name = f"key-{len(self.issued) + 1}"
+        keys = {"token": f"SECRET/{name}+=".ljust(self.token_length, "t"), "expires": time.time() + self.lifetime}
+        self.issued[name] = keys
+        expiration = datetime.datetime.fromtimestamp(keys["expires"], datetime.timezone.utc).isoformat()
+        return {"AccessKeyId": name, "SecretAccessKey": f"SECRET-{name}", token_name: keys["token"],
+                "Expiration": expiration}
+
+    def answer(self, request):
+        if self.refusal:
+            return self.refusal
+        if request.command == "POST":
+            action, keys = request.form["Action"], elements(**self.issue("SessionToken"))
+            return xml(f"{action}Response", f"<{action}Result><Credentials>{keys}</Credentials></{action}Result>")
+        if request.command == "PUT":
+            has_ttl = "x-aws-ec2-metadata-token-ttl-seconds" in request.headers
+            return Response(200, b"SECRET-session") if self.sessions and has_ttl else Response(405)
+        if request.path.startswith(ROLES):
+            if self.sessions and request.headers.get("x-aws-ec2-metadata-token") != "SECRET-session":
+                return Response(401)
+            if request.path == ROLES and self.role:
+                return Response(200, f"{self.role}\n".encode())
+        if request.path in ("/container?id=1", f"{ROLES}{self.role}"):
+            return Response(200, json.dumps(self.issue("Token")).encode())
+        return Response(404)
+
+
+class _Handler(http.server.BaseHTTPRequestHandler):
+    def do_GET(self):
+        self.form = dict(urllib.parse.parse_qsl(self.rfile.read(int(self.headers.get("content-length", 0))).decode()))
+        response = self.server.issuers.answer(self)
+        self.server.issuers.log.append(self)
+        self.send_response(response.status)
+        self.send_header("Content-Length", str(len(response.body)))
+        self.end_headers()
+        self.wfile.write(response.body)
+
+    do_PUT = do_POST = do_GET
+
+    def log_message(self, *_):
+        pass

@@ -1,0 +1,114 @@
+"""`bucketnfs check` names the step that fails, its cause and the cure."""
+import re
+import ssl
+import subprocess
+
+import pytest
+
+from harness import bucketnfs, need_program
+from harness.s3_model import error
+
+
+def check(source, *options, env=None):
+    done = bucketnfs("check", *source.arguments, *options, env={**source.env, **(env or {})})
+    done.steps = {step: verdict for verdict, step in re.findall(r"^  (\w+) +(\w+)", done.stdout, re.MULTILINE)}
+    return done
+
+
+def assert_fails(done, step, *words):
+    assert done.returncode == 1 and list(done.steps.items())[-1] == (step, "FAILED"), done.stdout + done.stderr
+    for word in words:
+        assert word.lower() in done.stderr.lower()
+
+
+def test_a_good_source_passes_and_is_left_as_it_was(source):
+    files = {"a/b/empty": b"", "a/b/line\nbreak": b"data"}
+    done = check(source.fill(files), "--writable")
+    assert done.returncode == 0 and done.stderr == "", done.stderr
+    assert list(done.steps)[-3:] == ["list", "read", "write"] and set(done.steps.values()) == {"ok"}
+    assert "a/b/line\\x0abreak" in done.stdout
+    assert source.contents() == files
+
+
+def test_an_empty_source_passes_with_a_doubt(source):
+    done = check(source)
+    assert done.returncode == 0 and done.steps["read"] == "untried"
+
+
+def test_it_reads_little_and_writes_nothing(fake):
+    fake.fill({f"{number}/file": bytes(100_000) for number in range(200)})
+    assert check(fake).returncode == 0
+    assert fake.count() == fake.count(("LIST", "GET")) <= 5 and fake.bytes_sent() == 4096
+
+
+def test_no_credentials(fake):
+    assert_fails(check(fake, env={"AWS_ACCESS_KEY_ID": None}), "credentials", "no credentials", "--anonymous")
+
+
+def test_an_unknown_profile(fake, tmp_path):
+    (tmp_path / "config").write_text("[profile dev]\n[sso-session work]\n[default]\n")
+    done = check(fake, "--profile", "deb", env={"AWS_CONFIG_FILE": tmp_path / "config"})
+    assert_fails(done, "credentials", "unknown profile 'deb'", "'dev', 'default'")
+
+
+def test_a_wrong_secret(bucket):
+    done = check(bucket, env={"AWS_SECRET_ACCESS_KEY": "not-this-one"})
+    assert_fails(done, "list", "secret")
+    assert "not-this-one" not in done.stdout + done.stderr
+
+
+def test_a_wrong_key_id(bucket):
+    assert_fails(check(bucket, env={"AWS_ACCESS_KEY_ID": "nobody"}), "list", "access key")
+
+
+def test_a_missing_bucket(bucket):
+    bucket.name = "no-such-bucket"
+    assert_fails(check(bucket), "list", "NoSuchBucket")
+
+
+def test_a_bucket_without_versions(bucket):
+    assert_fails(check(bucket, "--as-of", "2020-01-01T00:00:00Z"), "list", "version")
+
+
+@pytest.mark.parametrize("kind, step, permission", [
+    ("LIST", "list", "s3:ListBucket"), ("GET", "read", "s3:GetObject"), (("PUT", "BEGIN"), "write", "s3:PutObject")])
+def test_a_missing_permission(fake, kind, step, permission):
+    fake.put("file", b"data")
+    fake.fail(403, kind)
+    assert_fails(check(fake, "--writable"), step, permission)
+
+
+def test_one_archived_file_does_not_fail_the_source(fake):
+    fake.put("a", b"cold", storage_class="GLACIER", archived=True)
+    fake.put("b", b"warm")
+    assert check(fake).steps["read"] == "ok"
+
+
+def test_a_store_that_is_down(fake):
+    fake.go_down()
+    assert_fails(check(fake), "list", "connect", str(fake.port))
+
+
+def test_an_unknown_certificate_authority(new_fake, tmp_path):
+    certificate, key = tmp_path / "certificate.pem", tmp_path / "key.pem"
+    subprocess.run([need_program("openssl"), "req", "-x509", "-newkey", "ed25519", "-nodes", "-subj", "/CN=store",
+                    "-addext", "subjectAltName=IP:127.0.0.1", "-out", certificate, "-keyout", key],
+                   check=True, capture_output=True)
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(certificate, key)
+    store = new_fake(tls=context)
+    assert_fails(check(store), "list", "certificate", "--ca-bundle")
+    assert check(store, env={"AWS_CA_BUNDLE": certificate}).returncode == 0
+
+
+def test_a_wrong_clock_is_named_and_survived(fake):
+    fake.clock_offset = 1200
+    fake.fail(error(403, "RequestTimeTooSkewed"), times=1)
+    done = check(fake)
+    assert done.returncode == 0 and "clock" in done.stderr
+
+
+def test_every_source_is_tried(directory, tmp_path):
+    done = bucketnfs("check", f"bad={tmp_path}/missing", f"good={directory.path}")
+    assert done.returncode == 1 and "missing: No such file or directory" in done.stderr
+    assert re.search(r"as /bad\n  FAILED .*as /good\n  ok ", done.stdout, re.DOTALL)
