@@ -21,6 +21,7 @@ const struct command *const commands[] = {
     &evict_command,
     &refresh_command,
     &flush_command,
+    &locks_command,
     NULL,
 };
 /* clang-format on */

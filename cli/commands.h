@@ -35,6 +35,8 @@ extern const struct command serve_command, check_command, mount_command, mount_k
 extern const struct command status_command, preload_command, pin_command, unpin_command, evict_command,
     refresh_command, flush_command;
 
+extern const struct command locks_command;
+
 extern const struct command *const commands[]; /* ends with NULL */
 
 /* All that main does. Returns the exit status. */

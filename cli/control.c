@@ -56,6 +56,7 @@ static const struct request {
     { "status", control_status, true },
     { "address", control_address, true },
     { "job", control_job, false },
+    { "locks", control_locks, false },
 };
 
 bool control_call_abandoned(const struct control_call *call)

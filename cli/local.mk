@@ -10,6 +10,7 @@ libbucketnfs_a_SOURCES += \
 	cli/fields.h \
 	cli/help.c cli/help.h \
 	cli/jobs.c cli/jobs.h \
+	cli/locks.c \
 	cli/metrics.c cli/metrics.h \
 	cli/metrics_text.c \
 	cli/mount.c \

@@ -1,0 +1,90 @@
+/* `bucketnfs locks`, and the server's side of it. */
+#include <errno.h>
+#include <stdio.h>
+
+#include "cli/control.h"
+#include "cli/fields.h"
+#include "cli/options.h"
+#include "nfsd/nfsd.h"
+#include "nfsd/nlm.h"
+
+int control_locks(struct control_call *call)
+{
+    struct nlm *nlm = nfsd_nlm(service_nfsd(call->service));
+    const char *client = json_string_value(json_object_get(call->request, "release"));
+
+    if (!client) {
+        call->result = nlm_list(nlm);
+        return 0;
+    }
+    size_t count = nlm_release(nlm, client);
+    if (count == 0)
+        return error_set(&call->error, -ENOENT,
+                         "no client '%s' holds a lock: `bucketnfs locks` shows their addresses and names",
+                         client);
+    call->result = json_pack("{s:I}", "released", (json_int_t)count);
+    return 0;
+}
+
+static void print_lock(const json_t *lock)
+{
+    unsigned long long offset = field_count(lock, "offset"), length = field_count(lock, "length");
+    char bytes[48];
+
+    if (length)
+        snprintf(bytes, sizeof bytes, "%llu-%llu", offset, offset + length - 1);
+    else
+        snprintf(bytes, sizeof bytes, "%llu-end", offset);
+    printf("%-15s  %-16s  %7lld  %-20s  %-9s  %-7s  %s\n", field_text(lock, "address"),
+           field_text(lock, "name"), (long long)field_count(lock, "pid"), field_text(lock, "inode"),
+           field_is(lock, "exclusive") ? "exclusive" : "shared",
+           field_is(lock, "waiting") ? "waiting" : "held", bytes);
+}
+
+static void print_locks(const json_t *result)
+{
+    unsigned long long total = field_count(result, "held") + field_count(result, "waiting");
+
+    if (total == 0) {
+        puts("No locks.");
+        return;
+    }
+    printf("%-15s  %-16s  %7s  %-20s  %-9s  %-7s  %s\n", "ADDRESS", "NAME", "OWNER", "INODE", "KIND", "STATE",
+           "BYTES");
+    field_each (lock, result, "locks")
+        print_lock(lock);
+    if (total > NLM_LIST_MAX)
+        printf("and %llu more\n", total - NLM_LIST_MAX);
+}
+
+static int run_locks(struct invocation *invocation)
+{
+    const char *client = invocation_flag(invocation, "release");
+    json_t *fields = client ? json_pack("{s:s}", "release", client) : NULL, *result;
+    struct error error;
+
+    if (client && !fields)
+        return complain(EXIT_USAGE, "'%s' is no address or name as `bucketnfs locks` shows them", client);
+    if (client_ask(invocation, "locks", fields, &result, &error) != 0)
+        return complain(EXIT_FAILED, "%s", error.text);
+    if (invocation_flag(invocation, "json")) {
+        json_dumpf(result, stdout, JSON_INDENT(2));
+        putchar('\n');
+    } else if (client) {
+        printf("Locks released: %llu\n", field_count(result, "released"));
+    } else {
+        print_locks(result);
+    }
+    json_decref(result);
+    return EXIT_DONE;
+}
+
+const struct command locks_command = {
+    .name = "locks",
+    .synopsis = "",
+    .summary = "show who holds and waits for locks, or free those of a machine that is gone",
+    .flags = (const struct flag[]){ { "release", "CLIENT", "free the locks of this address or machine name" },
+                                    { "json", NULL, "print it as JSON" },
+                                    { 0 } },
+    .run = run_locks,
+};
