@@ -1,1 +1,2 @@
 EXTRA_DIST += docs/stores.md
+EXTRA_DIST += docs/locks.md docs/security.md
