@@ -5,6 +5,8 @@ EXTRA_DIST += .clang-format .clang-tidy .flake8 .shellcheckrc scripts tests
 dist-hook:
 	rm -rf $$(find $(distdir) -name __pycache__ -o -name .deps -o -name .dirstamp -o -name '*.o')
 
+include tests/fuzz/local.mk
+
 if HAVE_CMOCKA
 include tests/unit/local.mk
 endif

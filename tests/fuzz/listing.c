@@ -1,0 +1,37 @@
+/* A store's reply to a listing. The first byte says which kind, and how it is cut into reads. */
+#include <string.h>
+
+#include "backend/s3_page.h"
+#include "tests/fuzz/fuzz.h"
+
+static void check_entries(struct s3_page *page)
+{
+    struct backend_list list = { .prefix = "" };
+
+    s3_page_to_entries(page, 0, &list);
+    for (const struct object_info *entry = list.entries; entry < list.entries + list.count; entry++) {
+        const char *slash = strchr(entry->name, '/');
+        if (entry->kind == OBJECT_DIR)
+            REQUIRE(slash && !slash[1]);
+        else
+            REQUIRE(!slash && *entry->etag && strlen(entry->etag) <= ETAG_MAX && entry->mtime >= 0 &&
+                    entry->size <= INT64_MAX);
+    }
+    backend_list_free(&list);
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t len)
+{
+    struct s3_page page = { 0 };
+    bool sound = true;
+
+    if (len == 0)
+        return 0;
+    s3_page_begin(&page, data[0] & 1);
+    for (size_t at = 1, step = data[0] + 1u; sound && at < len; at += step)
+        sound = s3_page_feed(&page, data + at, MIN(step, len - at));
+    if (sound && s3_page_end(&page))
+        check_entries(&page);
+    s3_page_free(&page);
+    return 0;
+}
