@@ -4,6 +4,7 @@ import itertools
 import os
 import resource
 import shutil
+import subprocess
 
 import pytest
 
@@ -132,3 +133,14 @@ def boot_guest(tmp_path, cleanup):
 @pytest.fixture
 def guest(boot_guest):
     return boot_guest()
+
+
+@pytest.fixture
+def beside_rpcbind(cleanup):
+    """Runs the system's rpcbind with a /run of its own. The value is the `wrapper` for a server beside it."""
+    system.need_root()
+    script = 'mount -t tmpfs tmpfs /run && mkdir /run/rpcbind && exec "$0" -f'
+    rpcbind = subprocess.Popen(["unshare", "--mount", "sh", "-c", script, system.need_program("rpcbind")])
+    cleanup.callback(system.end_process, rpcbind)
+    system.wait_until(lambda: system.is_listening(111), "rpcbind's port")
+    return ["nsenter", f"--mount=/proc/{rpcbind.pid}/ns/mnt"]
