@@ -40,6 +40,7 @@ class Request:
     kind: str = ""
     received: int = 0    # bytes of body, in and out
     sent: int = 0
+    address: str = ""    # of the store, as the client dialled it
     status: int = 0
     ended: float = None  # set before the reply goes out
 
@@ -230,13 +231,14 @@ class FakeS3(Bucket):
             writer.write(b"HTTP/1.1 100 Continue\r\n\r\n")
         began = time.monotonic()
         body = await reader.readexactly(int(headers.get("content-length", 0)))
-        path, _, query = target.partition("?")
+        path, _, query = target.removeprefix(f"http://{headers.get('host')}").partition("?")  # as a proxy too
         if headers.get("host", "").startswith(self.name + "."):
             path = f"/{self.name}{path}"
         bucket, _, key = urllib.parse.unquote(path)[1:].partition("/")
         query = dict(urllib.parse.parse_qsl(query, keep_blank_values=True))
         return Request(method, target, headers, body, connection, began, bucket, key or query.get("prefix", ""),
-                       query, kind_of(method, key, query, headers), len(body))
+                       query, kind_of(method, key, query, headers), len(body),
+                       address=writer.get_extra_info("sockname")[0])
 
     async def _exchange(self, request, reader, writer):
         self.log.append(request)

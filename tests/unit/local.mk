@@ -14,3 +14,7 @@ tests_unit_test_lock_ranges_LDADD = $(LDADD) $(CMOCKA_LIBS)
 
 unit_tests += tests/unit/test_local
 tests_unit_test_local_LDADD = $(LDADD) $(CMOCKA_LIBS)
+unit_tests += tests/unit/test_sigv4 tests/unit/test_s3_page tests/unit/test_s3_site
+tests_unit_test_sigv4_LDADD = $(LDADD) $(CMOCKA_LIBS)
+tests_unit_test_s3_page_LDADD = $(LDADD) $(CMOCKA_LIBS)
+tests_unit_test_s3_site_LDADD = $(LDADD) $(CMOCKA_LIBS)
