@@ -94,7 +94,8 @@ def test_a_write_goes_on_across_kill(fake, serve, guest, tmp_path):
 def test_four_times_the_memory_is_written_to_a_server_on_the_same_machine(bucket, boot_guest):
     """Under memory pressure the server must not wait for writeback that only it can finish."""
     guest = boot_guest(memory=160, env=bucket.env)
-    guest.run(f"""truncate -s 2G disk; mkfs.ext4 -q disk; mkdir /run/disk; mount -o loop disk /run/disk
+    guest.run(f"""modprobe loop; truncate -s 2G disk; mkfs.ext4 -q disk
+                  mkdir /run/disk; mount -o loop disk /run/disk
                   {shlex.quote(str(BINARY))} mount {bucket.url} /mnt --endpoint {bucket.endpoint_at(HOST_ADDRESS)} \\
                       --writable --state-dir /run/disk/state --cache-size 32M --staging-size 1G 2>/run/log &
                   until mountpoint -q /mnt; do kill -0 $! || {{ cat /run/log; exit 1; }}; sleep 0.1; done
