@@ -210,13 +210,21 @@ static void handle_failure(struct s3_call *call)
     attempt_after(call, pause);
 }
 
+static void note_first_byte(struct s3_call *call)
+{
+    nanos slowest = call->s3->slowest[call->kind];
+
+    histogram_observe(kinds[call->kind].histogram, call->http.first_byte);
+    call->s3->slowest[call->kind] = MAX(call->http.first_byte, slowest - slowest / 16);
+}
+
 static void on_reply(struct http_request *http)
 {
     struct s3_call *call = container_of(http, struct s3_call, http);
     bool success = http->status / 100 == 2;
 
     if (http->status)
-        histogram_observe(kinds[call->kind].histogram, http->first_byte);
+        note_first_byte(call);
     if (success && !call->outcome.err && (call->accept ? call->accept(call) : !http->err)) {
         call->s3->bucket_seen = clock_now();
         call->done(call);
@@ -281,17 +289,25 @@ static void sign(struct s3_call *call)
                &call->http.headers);
 }
 
+/* A store that is merely slow gets its time, for sending again would only add to its load. */
+static nanos stall_limit(const struct s3_call *call)
+{
+    static const int factors[] = { 1, 2, 4, 10, 20 };
+    nanos slowest = call->s3->slowest[call->kind];
+    nanos limit = MAX(call->stall, kinds[call->kind].stall) *
+                  factors[MIN(call->attempts.stalls, ARRAY_LEN(factors) - 1)];
+
+    return MAX(limit, MIN(3 * slowest, MINUTE / 2));
+}
+
 static void send_attempt(struct s3_call *call)
 {
-    /* A store that is merely slow gets its time in the end. */
-    static const int stall_factors[] = { 1, 2, 4, 10, 20 };
     struct http_request *http = &call->http;
 
     aim(call);
     http->method = call->method;
     http->url = call->url;
-    http->stall = MAX(call->stall, kinds[call->kind].stall) *
-                  stall_factors[MIN(call->attempts.stalls, ARRAY_LEN(stall_factors) - 1)];
+    http->stall = stall_limit(call);
     http->fresh_connection = call->attempts.fresh_connection;
     http->cancelled = call->terms.cancelled;
     http->done = on_reply;

@@ -4,8 +4,6 @@
 
 #include "backend/s3_fault.h"
 
-enum s3_call_kind { S3_CALL_GET, S3_CALL_LIST, S3_CALL_HEAD, S3_CALL_WRITE };
-
 struct s3_call {
     struct s3 *s3;
     struct s3_terms terms;

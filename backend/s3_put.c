@@ -20,8 +20,8 @@
 #define SINGLE_COPY_MAX (512 * MIB)
 #define SINGLE_COPY_LIMIT (4 * GIB)
 #define ABORT_PATIENCE (5 * SECOND)
-#define CANCELLED_ABORT_PATIENCE SECOND
-#define ABORT_CHECK (50 * MILLISECOND)
+#define CANCEL_GRACE SECOND
+#define GRACE_CHECK (50 * MILLISECOND)
 
 enum put_step {
     PUT_SEND,
@@ -51,9 +51,10 @@ struct put_op {
     char *upload_id; /* while there is an upload to abort */
     bool in_doubt;   /* Complete found no upload, which an attempt whose reply was lost may have completed */
 
-    struct timer abort_timer;
-    nanos abort_began;
-    atomic_bool abort_given_up;
+    /* BEGIN and ABORT outlast a cancellation for a moment, or they would leave an upload behind. */
+    struct timer grace_timer;
+    nanos grace_ends;
+    atomic_bool grace_over;
 };
 
 static void put_run(struct put_op *op, enum put_step step);
@@ -269,9 +270,23 @@ static void on_begun(struct s3_call *call)
     put_run(op, PUT_PARTS);
 }
 
+static void check_grace(struct timer *timer)
+{
+    struct put_op *op = container_of(timer, struct put_op, grace_timer);
+    nanos now = clock_now();
+
+    if (op->put->request.cancelled)
+        op->grace_ends = MIN(op->grace_ends, now + CANCEL_GRACE);
+    op->grace_over = now > op->grace_ends;
+    timer_start(timer, GRACE_CHECK, check_grace);
+}
+
 static void begin(struct put_op *op)
 {
+    op->grace_ends = FOREVER;
+    check_grace(&op->grace_timer);
     init_call(op, &op->call, "POST");
+    op->call.terms.cancelled = &op->grace_over;
     describe(op, &op->call);
     url_add_parameter(&op->call.query, "uploads", "");
     op->call.accept = s3_call_accept_xml;
@@ -342,26 +357,15 @@ static void complete(struct put_op *op)
 
 static void on_aborted(struct s3_call *call)
 {
-    timer_stop(&op_of_call(call)->abort_timer);
     put_run(op_of_call(call), PUT_DONE);
-}
-
-static void check_abort(struct timer *timer)
-{
-    struct put_op *op = container_of(timer, struct put_op, abort_timer);
-    nanos patience = op->put->request.cancelled ? CANCELLED_ABORT_PATIENCE : ABORT_PATIENCE;
-
-    op->abort_given_up = clock_now() - op->abort_began > patience;
-    timer_start(timer, ABORT_CHECK, check_abort);
 }
 
 static void abort_upload(struct put_op *op)
 {
-    s3_call_init(&op->call, op->s3, (struct s3_terms){ ABORT_PATIENCE, &op->abort_given_up }, S3_CALL_WRITE,
-                 "DELETE", op->put->key);
+    op->grace_ends = MIN(op->grace_ends, clock_now() + ABORT_PATIENCE);
+    init_call(op, &op->call, "DELETE");
+    op->call.terms = (struct s3_terms){ ABORT_PATIENCE, &op->grace_over };
     url_add_parameter(&op->call.query, "uploadId", op->upload_id);
-    op->abort_began = clock_now();
-    check_abort(&op->abort_timer);
     s3_call_send(&op->call, on_aborted);
 }
 
@@ -371,6 +375,7 @@ static void finish(struct put_op *op)
         op->put->stored.kind = op->put->kind;
         op->put->stored.size = op->put->size;
     }
+    timer_stop(&op->grace_timer);
     s3_guard_clear(&op->guard);
     s3_call_clear(&op->call);
     s3_parts_free(&op->parts);

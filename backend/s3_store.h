@@ -5,6 +5,8 @@
 #include "backend/http.h"
 #include "backend/s3_site.h"
 
+enum s3_call_kind { S3_CALL_GET, S3_CALL_LIST, S3_CALL_HEAD, S3_CALL_WRITE, S3_CALL_KINDS };
+
 /* Stores differ in which of these take a condition. */
 enum s3_write_kind { S3_WRITE_PUT, S3_WRITE_COPY, S3_WRITE_COMPLETE, S3_WRITE_DELETE, S3_WRITE_KINDS };
 
@@ -22,8 +24,9 @@ struct s3 {
 
     /* Learnt from the store. */
     _Atomic nanos clock_offset;
-    _Atomic nanos bucket_seen;  /* when a reply last showed that the bucket exists */
-    _Atomic nanos keys_doubted; /* when a mere denial last made us ask for new keys */
+    _Atomic nanos slowest[S3_CALL_KINDS]; /* the longest wait for a recent reply */
+    _Atomic nanos bucket_seen;            /* when a reply last showed that the bucket exists */
+    _Atomic nanos keys_doubted;           /* when a mere denial last made us ask for new keys */
     atomic_bool lacks_list_v2, lacks_part_copy, refuses_conditions[S3_WRITE_KINDS];
 
     atomic_uint parts_in_flight;
