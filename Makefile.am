@@ -27,3 +27,4 @@ include cli/local.mk
 include tests/local.mk
 include bench/local.mk
 include docs/local.mk
+include deploy/local.mk

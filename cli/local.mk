@@ -19,3 +19,12 @@ libbucketnfs_a_SOURCES += \
 	cli/progress.c cli/progress.h \
 	cli/serve.c cli/serve.h \
 	cli/status.c
+
+EXTRA_DIST += cli/completion.bash
+completiondir = $(datadir)/bash-completion/completions
+completion_DATA = completion/bucketnfs
+CLEANFILES += $(completion_DATA)
+
+# The shell looks for it under the program's name.
+completion/bucketnfs: cli/completion.bash
+	$(AM_V_GEN)$(MKDIR_P) completion && cp $< $@

@@ -1,0 +1,7 @@
+EXTRA_DIST += deploy/monitoring deploy/systemd
+
+# Named one by one, since building the package leaves more in there.
+EXTRA_DIST += \
+	debian/bucketnfs.docs debian/bucketnfs.examples debian/bucketnfs.install \
+	debian/bucketnfs.service debian/bucketnfs.sysusers \
+	debian/changelog debian/control debian/copyright debian/rules debian/source/format

@@ -1,0 +1,135 @@
+"""Metrics, health checks, the dashboard and alert rules, logs, and readiness for systemd."""
+import json
+import re
+import signal
+import socket
+import subprocess
+import urllib.error
+import urllib.request
+
+import pytest
+
+from harness import ROOT, free_port, need_program, wait_until
+from harness.system import is_listening
+
+MONITORING = ROOT / "deploy/monitoring"
+
+
+@pytest.fixture
+def port():
+    return free_port()
+
+
+def fetch(port, path):
+    try:
+        with urllib.request.urlopen(f"http://127.0.0.1:{port}{path}", timeout=60) as reply:
+            return reply.status, reply.read().decode()
+    except urllib.error.HTTPError as refusal:
+        return refusal.code, refusal.read().decode()
+
+
+def samples(port):
+    lines = fetch(port, "/metrics")[1].splitlines()
+    return {name: float(value) for name, value in (line.rsplit(" ", 1) for line in lines if line[0] != "#")}
+
+
+def promtool(*arguments, text=None):
+    done = subprocess.run([need_program("promtool"), *arguments], input=text, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
+@pytest.mark.threads
+def test_metrics(tmp_path, fake, serve, port):
+    disk = tmp_path / 'odd "disk\\'
+    server = serve(fake.fill({"file": b"12345"}), "--metrics", f"127.0.0.1:{port}", "--cache-dir", disk,
+                   "--writable", "--upload-delay", "1h")
+    nfs = server.mount()
+    nfs.read_file("file")
+    nfs.write_file("new", b"abc")
+    promtool("check", "metrics", text=fetch(port, "/metrics")[1])
+
+    now = samples(port)
+    assert now["bucketnfs_read_bytes_total"] == 5 and now["bucketnfs_clients"] == 1
+    assert now['bucketnfs_pending_uploads{source="/"}'] == 1
+    assert now['bucketnfs_pending_upload_bytes{source="/"}'] == 3
+    assert now[f'bucketnfs_cache_disk_healthy{{disk={json.dumps(str(disk))}}}'] == 1
+    for name, label in [("nfs_call", 'procedure="read"'), ("store_request", 'operation="get"')]:
+        assert now[f"bucketnfs_{name}_duration_seconds_count{{{label}}}"] == 1
+        assert now[f'bucketnfs_{name}_duration_seconds_bucket{{{label},le="+Inf"}}'] == 1
+        assert now[f"bucketnfs_{name}_duration_seconds_sum{{{label}}}"] > 0
+    server.flush()
+    assert samples(port)['bucketnfs_pending_uploads{source="/"}'] == 0
+
+
+def test_the_dashboard_and_the_alerts_use_metrics_that_exist(tmp_path, directory, serve, port):
+    serve(directory, "--metrics", f"127.0.0.1:{port}")
+    served = {name.split("{")[0] for name in samples(port)}
+    for file in ("dashboard.json", "alerts.yml"):
+        used = set(re.findall(r"bucketnfs_\w+", (MONITORING / file).read_text()))
+        assert len(used) > 5 and used - served == set()
+
+    panels = json.loads((MONITORING / "dashboard.json").read_text())["panels"]
+    queries = [target["expr"].replace("$__rate_interval", "1m") for panel in panels for target in panel["targets"]]
+    rules = [{"record": f"query{i}", "expr": query} for i, query in enumerate(queries)]
+    (tmp_path / "rules.yml").write_text(json.dumps({"groups": [{"name": "dashboard", "rules": rules}]}))
+    promtool("check", "rules", tmp_path / "rules.yml", MONITORING / "alerts.yml")
+
+
+def test_health_and_readiness_through_a_life(fake, serve, port):
+    def health():
+        return fetch(port, "/healthz")[0], fetch(port, "/readyz")[0]
+
+    server = serve(fake, "--metrics", f"127.0.0.1:{port}", "--writable", "--upload-delay", "1h", start=False)
+    with fake.hold():
+        server.launch()
+        wait_until(lambda: is_listening(port), "the metrics port")
+        assert health() == (200, 503)
+    wait_until(lambda: is_listening(server.port), "the NFS port")
+    assert health() == (200, 200) and fetch(port, "/other")[0] == 404
+
+    server.mount().write_file("file", b"x")
+    with fake.hold("PUT") as held:
+        server.signal(signal.SIGTERM)
+        held.wait()
+        assert health() == (200, 503)
+        assert server.status()["sources"][0]["pending_files"] == 1
+        assert "stopping" in server.run("evict", "/", check=False).stderr
+    assert server.wait() == 0 and fake.get("file") == b"x"
+
+
+def test_a_second_signal_ends_at_once_and_loses_nothing(fake, serve):
+    server = serve(fake, "--writable", "--upload-delay", "1h")
+    server.mount().write_file("file", b"x")
+    with fake.fail("hang", "PUT") as hung:
+        server.signal(signal.SIGTERM)
+        hung.wait()
+        server.signal(signal.SIGINT)
+        assert server.wait() == 1
+    server.start().flush()
+    assert fake.get("file") == b"x"
+
+
+def test_a_metrics_port_in_use(directory, serve):
+    status, output = serve(directory, "--metrics", f"127.0.0.1:{serve(directory).port}", start=False).refusal()
+    assert status == 1 and "--metrics" in output
+
+
+def test_log_options(directory, serve):
+    chatty, quiet = serve(directory, "--log-format", "json"), serve(directory, "--log-level", "warn")
+    chatty.stop()
+    quiet.stop()
+    records = [json.loads(line) for line in chatty.log.splitlines()]
+    assert any(record["level"] == "info" and "mount -t nfs" in record["message"] for record in records)
+    assert quiet.log == ""
+
+
+@pytest.mark.parametrize("abstract", [False, True])
+def test_systemd_hears_of_readiness(tmp_path, directory, serve, abstract):
+    with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as systemd:
+        systemd.bind("\0" * abstract + f"{tmp_path}/notify")
+        systemd.settimeout(60)
+        server = serve(directory, env={"NOTIFY_SOCKET": "@" * abstract + f"{tmp_path}/notify"}, start=False)
+        server.launch()
+        assert systemd.recv(100) == b"READY=1" and is_listening(server.port)
+        server.stop()
+        assert systemd.recv(100) == b"STOPPING=1"

@@ -1,0 +1,85 @@
+"""`bucketnfs mount`, and PATHs under a mount, with the server inside a kernel guest."""
+import pytest
+
+from harness import HOST_ADDRESS, need_program
+from harness.server import BINARY
+
+# The guest shares our files, so what a server keeps goes under /run, which is its own.
+PRELUDE = f"""
+    install {BINARY} /run/bucketnfs
+    export PATH=/run:$PATH
+    mount -t tmpfs none /var/lib
+    await() {{ for _ in $(seq 600); do eval "$1" && return; sleep 0.1; done; cat /run/log >&2; false; }}
+    mounted() {{ grep -q " $1 .* nfs " /proc/self/mountinfo; }}
+    serve() {{
+        env --default-signal ${{as:-}} bucketnfs mount "$@" --cache-size 32M 2>/run/log &
+        await 'grep -q "mounted on" /run/log'
+        rm /run/log
+    }}
+    set -x
+"""
+
+
+@pytest.fixture
+def run(boot_guest, fake):
+    fake.fill({"dir/file": b"hello", "dir/other": b"world", "top": b"x"})
+    guest = boot_guest(env={**fake.env, "AWS_ENDPOINT_URL": fake.endpoint_at(HOST_ADDRESS)})
+    return lambda script: guest.run(PRELUDE + script)
+
+
+def test_mount_as_root(run, fake):
+    run(f"""
+        mkdir '/mnt/my data' /mnt/second
+        serve {fake.url} '/mnt/my data' --writable --upload-delay 1h --prefetch off; first=$!
+        [ "$(cat '/mnt/my data/dir/file')" = hello ]
+        bdi=/sys/class/bdi/$(mountpoint -d '/mnt/my data')
+        [ "$(cat $bdi/read_ahead_kb) $(cat $bdi/max_ratio)" = '16384 10' ]
+        grep ' nfs ' /proc/mounts | grep nosuid | grep rsize=1048576 | grep -q hard
+        bucketnfs mount {fake.url} '/mnt/my data' 2>&1 | grep -q 'mounted already' || [ ${{PIPESTATUS[1]}} = 0 ]
+
+        : paths under a mount find their server
+        bucketnfs status >/dev/null
+        serve {fake.url}/dir /mnt/second; second=$!
+        ln -s '/mnt/my data/dir' /run/link
+        [[ $(bucketnfs status /run/link) = *'1 of 2 files'* ]]
+        [[ $(bucketnfs status /mnt/second) = *'0 of 2 files'* ]]
+        [[ $(cd /mnt/second; echo other | bucketnfs preload --list -) = 'preloaded 1 file'* ]]
+        [[ $(bucketnfs status 2>&1) = *'several mounts'* ]]
+
+        : a killed server leaves no mount, and unmounting stops a server
+        kill -9 $second
+        await '! mounted /mnt/second'
+        serve {fake.url}/dir /mnt/second
+        umount /mnt/second
+        wait $!
+
+        : Ctrl-C unmounts, also with a file still open, and then uploads
+        echo closed >'/mnt/my data/closed'
+        mkfifo /run/written
+        python3 -c 'import os, sys, time; os.write(os.open(sys.argv[1], os.O_CREAT | os.O_WRONLY), b"open")
+open("/run/written", "w").close(); time.sleep(600)' '/mnt/my data/open' &>/dev/null &
+        cat /run/written
+        kill -INT $first
+        wait $first
+        [ "$(grep -c ' nfs ' /proc/mounts)" = 0 ]
+    """)
+    assert (fake.get("closed"), fake.get("open")) == (b"closed\n", b"open")
+
+
+def test_only_the_mount_goes_through_sudo(run, fake):
+    run(f"""
+        install -m 4755 {need_program("sudo")} /run/sudo
+        install -d -o nobody /run/home /mnt/data
+        mount -t tmpfs -o mode=755 none /etc/sudoers.d
+        as='setpriv --reuid nobody --regid nogroup --clear-groups env HOME=/run/home'
+        cd /
+        [[ $($as bucketnfs mount {fake.url} /mnt/data --cache-size 32M 2>&1) = *'check that you may use sudo'* ]]
+
+        printf 'Defaults !fqdn\\nnobody ALL=NOPASSWD: /run/bucketnfs\\n' >/etc/sudoers.d/nobody
+        serve {fake.url} /mnt/data
+        [ "$(stat -c %U /proc/$!) $($as cat /mnt/data/dir/file)" = 'nobody hello' ]
+        [[ $($as bucketnfs status /mnt/data/dir) = *'of 2 files'* ]]
+        kill -INT $!
+        wait $!
+        [ "$(grep -c ' nfs ' /proc/mounts)" = 0 ]
+    """)
