@@ -1,13 +1,12 @@
 """Stores that differ from AWS, and the ways to reach one: regions, clocks, TLS, proxies and addresses."""
 import gzip
-import ssl
-import subprocess
 import time
 
 import pytest
 
-from harness import Blob, KiB, MiB, Status, bucketnfs, fails_with, free_port, need_program, need_root, random_bytes
+from harness import Blob, KiB, MiB, Status, bucketnfs, fails_with, free_port, need_root, random_bytes
 from harness.s3_model import Response, elements, error, xml
+from harness.tls import self_signed
 
 NAMES = [f"{i:02}" for i in range(25)]
 TREE = {"dir/file": b"contents"}
@@ -248,12 +247,7 @@ def test_a_proxy_is_used_unless_the_store_is_exempt(fake, serve, variable):
 
 
 def test_a_private_authority_must_be_named(new_fake, serve, tmp_path):
-    key, certificate = tmp_path / "key.pem", tmp_path / "certificate.pem"
-    subprocess.run([need_program("openssl"), "req", "-x509", "-newkey", "ed25519", "-nodes", "-subj", "/CN=store",
-                    "-addext", "subjectAltName=IP:127.0.0.1", "-keyout", key, "-out", certificate],
-                   check=True, capture_output=True)
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    context.load_cert_chain(certificate, key)
+    certificate, key, context = self_signed(tmp_path)
     fake = new_fake(tls=context).fill(TREE)
 
     assert "--ca-bundle" in check(fake).stderr
