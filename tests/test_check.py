@@ -1,12 +1,11 @@
 """`bucketnfs check` names the step that fails, its cause and the cure."""
 import re
-import ssl
-import subprocess
 
 import pytest
 
-from harness import bucketnfs, need_program
+from harness import bucketnfs
 from harness.s3_model import error
+from harness.tls import self_signed
 
 
 def check(source, *options, env=None):
@@ -90,12 +89,7 @@ def test_a_store_that_is_down(fake):
 
 
 def test_an_unknown_certificate_authority(new_fake, tmp_path):
-    certificate, key = tmp_path / "certificate.pem", tmp_path / "key.pem"
-    subprocess.run([need_program("openssl"), "req", "-x509", "-newkey", "ed25519", "-nodes", "-subj", "/CN=store",
-                    "-addext", "subjectAltName=IP:127.0.0.1", "-out", certificate, "-keyout", key],
-                   check=True, capture_output=True)
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    context.load_cert_chain(certificate, key)
+    certificate, _, context = self_signed(tmp_path)
     store = new_fake(tls=context)
     assert_fails(check(store), "list", "certificate", "--ca-bundle")
     assert check(store, env={"AWS_CA_BUNDLE": certificate}).returncode == 0
