@@ -170,9 +170,11 @@ struct backend_probe {
 struct backend {
     const struct backend_ops *ops;
     char *url;             /* the source in one fixed spelling: s3://bucket/prefix, or an absolute path */
+    char *store;           /* the store that has it, in one fixed spelling */
     char *scope;           /* store, source and identity, without secrets; the same after keys rotate, and on
                               every node. Sources with equal scopes may share cached data. */
     size_t key_max;        /* the longest key, after the source's own prefix */
+    bool has_posix;        /* it was opened with posix_metadata */
     bool is_local;         /* requests are free and quick, so fetching far ahead gains nothing */
     atomic_uint throttles; /* goes up each time the store asks us to slow down */
 };

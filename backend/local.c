@@ -250,6 +250,7 @@ static void local_close(struct backend *backend)
     pthread_mutex_destroy(&local->tree.change_lock);
     close(local->tree.root);
     free(backend->url);
+    free(backend->store);
     free(backend->scope);
     free(local);
 }
@@ -281,9 +282,11 @@ int local_open(const struct backend_config *config, struct backend **backend, st
     struct local *local = xcalloc(1, sizeof *local);
     local->backend.ops = &local_ops;
     local->backend.url = xstrdup(path);
+    local->backend.store = xstrdup("local");
     local->backend.scope = xasprintf("local %zu:%s %s", strlen(path), path,
                                      config->identity_label ? config->identity_label : "");
     local->backend.key_max = KEY_MAX;
+    local->backend.has_posix = config->posix_metadata;
     local->backend.is_local = true;
     local->tree.root = root;
     local->tree.posix_metadata = config->posix_metadata;

@@ -302,6 +302,8 @@ struct backend *posix_filter_open(struct backend *inner)
 
     filter->backend.ops = &filter_ops;
     filter->backend.url = inner->url;
+    filter->backend.has_posix = true;
+    filter->backend.store = inner->store;
     filter->backend.scope = inner->scope;
     filter->backend.key_max = inner->key_max;
     filter->inner = inner;

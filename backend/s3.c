@@ -41,6 +41,7 @@ static void s3_close(struct backend *backend)
     http_client_close(&s3->http);
     pthread_mutex_destroy(&s3->site_lock);
     free(backend->url);
+    free(backend->store);
     free(backend->scope);
     free(s3->bucket);
     free(s3->prefix);
@@ -61,10 +62,9 @@ static const struct backend_ops s3_ops = {
 /* The parts are encoded so that no choice of one can pass for another. */
 static char *make_scope(const struct s3 *s3, const struct backend_config *config)
 {
-    char *store = s3_site_store_name(&s3->site);
     struct buf scope = { 0 };
 
-    url_add_parameter(&scope, "store", store);
+    url_add_parameter(&scope, "store", s3->backend.store);
     url_add_parameter(&scope, "source", s3->backend.url);
     if (config->identity_label)
         url_add_parameter(&scope, "label", config->identity_label);
@@ -72,7 +72,6 @@ static char *make_scope(const struct s3 *s3, const struct backend_config *config
         url_add_parameter(&scope, "identity", credentials_settings(s3->credentials)->identity);
     if (s3->as_of)
         buf_printf(&scope, "&as-of=%" PRId64, s3->as_of);
-    free(store);
     return buf_take(&scope);
 }
 
@@ -89,6 +88,7 @@ static void describe(struct s3 *s3, const struct backend_config *config)
     s3->backend.ops = &s3_ops;
     s3->backend.url = xasprintf("s3://%s/%s", s3->bucket, s3->prefix);
     s3->backend.url[strlen(s3->backend.url) - 1] = '\0';
+    s3->backend.store = s3_site_store_name(&s3->site);
     s3->backend.scope = make_scope(s3, config);
     s3->backend.key_max = KEY_MAX - strlen(s3->prefix);
 }

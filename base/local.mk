@@ -7,6 +7,7 @@ libbucketnfs_a_SOURCES += \
 	base/cpus.c base/cpus.h \
 	base/error.c base/error.h \
 	base/ini.c base/ini.h \
+	base/json.h \
 	base/list.h \
 	base/log.c base/log.h \
 	base/loop.c base/loop.h \

@@ -144,6 +144,26 @@ void loop_call(struct loop *loop, void (*function)(void *context), void *context
     sem_destroy(&call.returned);
 }
 
+struct poll {
+    bool (*settled)(void *context);
+    void *context;
+    bool result;
+};
+
+static void run_poll(void *context)
+{
+    struct poll *poll = context;
+    poll->result = poll->settled(poll->context);
+}
+
+void loop_until(struct loop *loop, bool (*settled)(void *context), void *context)
+{
+    struct poll poll = { settled, context, false };
+
+    for (loop_call(loop, run_poll, &poll); !poll.result; loop_call(loop, run_poll, &poll))
+        nanosleep(&(struct timespec){ .tv_nsec = MILLISECOND }, NULL);
+}
+
 static void on_timer(UNUSED struct ev_loop *ev, ev_timer *watcher, UNUSED int events)
 {
     struct timer *timer = container_of(watcher, struct timer, watcher);

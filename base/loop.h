@@ -33,6 +33,9 @@ void loop_post(struct loop *loop, struct task *task, void (*run)(struct task *ta
 /* Run function(context) on the loop and wait for it. Another loop must not wait like this. */
 void loop_call(struct loop *loop, void (*function)(void *context), void *context);
 
+/* The same, again and again until it returns true. For winding down. */
+void loop_until(struct loop *loop, bool (*settled)(void *context), void *context);
+
 /* A one-shot timer, used only on its loop's thread. A zeroed timer is stopped. */
 struct timer {
     ev_timer watcher;
