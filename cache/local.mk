@@ -1,0 +1,15 @@
+libbucketnfs_a_SOURCES += \
+	cache/append.c \
+	cache/cache.c cache/cache.h \
+	cache/config.h \
+	cache/evict.c \
+	cache/extent.h \
+	cache/fetch.c \
+	cache/fill.c \
+	cache/ghosts.c cache/ghosts.h \
+	cache/index.c cache/index.h \
+	cache/internal.h \
+	cache/load.c \
+	cache/read.c \
+	cache/segment_file.c cache/segment_file.h \
+	cache/segments.c

@@ -1,0 +1,224 @@
+/* Writing chunks. The core loop picks the place, and the disk's one writer thread fills it. */
+#include "cache/internal.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/statvfs.h>
+#include <unistd.h>
+
+#include "base/counters.h"
+#include "base/log.h"
+
+#define DISK_REST (5 * SECOND)
+#define SPARE_SEGMENT_SIZE (2 * MIB)
+
+static uint64_t sealed_size(uint32_t end, size_t chunks)
+{
+    return end + chunks * sizeof(struct chunk_place) + SEGMENT_TRAILER_SIZE;
+}
+
+struct seal {
+    struct job job;
+    struct cache *cache;
+    struct segment *segment;
+    uint32_t end;
+    size_t count;
+    struct chunk_place places[];
+};
+
+static void write_index(struct job *job)
+{
+    struct seal *seal = container_of(job, struct seal, job);
+    int fd = segment_open_fd(seal->segment, O_WRONLY);
+
+    /* On failure the next start scans the segment instead. */
+    if (fd >= 0) {
+        segment_write_index(fd, seal->end, seal->places, seal->count);
+        close(fd);
+    }
+}
+
+static void index_written(struct job *job)
+{
+    struct seal *seal = container_of(job, struct seal, job);
+
+    segment_release(seal->cache, seal->segment);
+    free(seal);
+}
+
+void append_seal(struct cache *cache, struct segment *segment)
+{
+    if (cache->classes[segment->class].appending == segment) {
+        cache->classes[segment->class].appending = NULL;
+        brlock_write_begin(&cache->lock);
+        segment->slots = xrealloc(segment->slots, segment->slot_count * sizeof(struct slot));
+        brlock_write_end(&cache->lock);
+    }
+    if (segment->class == CLASS_SPARE)
+        return;
+    if (segment->class == CLASS_KEPT)
+        cache->cold_floor = 0;
+
+    struct seal *seal = xmalloc(sizeof *seal + segment->slot_count * sizeof(struct chunk_place));
+    *seal = (struct seal){ .cache = cache, .segment = segment, .end = segment->end };
+    for (; seal->count < segment->slot_count; seal->count++)
+        seal->places[seal->count] = slot_place(&segment->slots[seal->count]);
+    segment_resize(cache, segment, sealed_size(segment->end, seal->count));
+    segment_hold(cache, segment);
+    pool_run(segment->disk->writer, &seal->job, write_index, index_written);
+}
+
+static struct disk *emptiest_disk(struct cache *cache)
+{
+    struct disk *best = NULL;
+    nanos now = clock_now();
+
+    for (struct disk *disk = cache->disks; disk < cache->disks + cache->disk_count; disk++)
+        if (disk->resting_until <= now && (!best || disk->bytes < best->bytes))
+            best = disk;
+    return best;
+}
+
+static bool has_room(const struct cache *cache, const struct segment *segment, uint32_t len)
+{
+    uint64_t size = segment->class == CLASS_SPARE ? SPARE_SEGMENT_SIZE : cache->segment_size;
+    return segment->slot_count < SEGMENT_CHUNKS_MAX && segment_place_after(segment->end, len) + len <= size;
+}
+
+static struct segment *segment_for(struct cache *cache, enum segment_class class_id, uint32_t len)
+{
+    struct class *class = &cache->classes[class_id];
+
+    while (class_id != CLASS_KEPT && class->segments.len &&
+           class->bytes + cache_footprint(len) > class->limit)
+        segment_retire(cache, list_first(&class->segments, struct segment, in_class), UINT32_MAX);
+    if (class->appending && !has_room(cache, class->appending, len))
+        append_seal(cache, class->appending);
+    if (class->appending)
+        return class->appending;
+
+    struct disk *disk = class_id == CLASS_SPARE ? &cache->disks[cache->disk_count] : emptiest_disk(cache);
+    bool numbers_left = cache->classes[CLASS_KEPT].segments.len < INDEX_SEGMENTS_MAX / 20 * 19;
+    if (!disk || (class_id == CLASS_KEPT && !numbers_left))
+        return NULL;
+
+    struct segment_file *file = segment_file_new(disk->readers);
+    class->appending = segment_add(cache, disk, class_id, cache->next_serial);
+    class->appending->loaded = true;
+    segment_adopt_file(cache, class->appending, file);
+    segment_file_unref(&file);
+    return class->appending;
+}
+
+static int create_file(const struct cache *cache, const struct segment *segment)
+{
+    struct statvfs space;
+
+    if (segment->class == CLASS_SPARE) {
+        int fd = memfd_create("bucketnfs-spare", MFD_CLOEXEC);
+        return fd < 0 ? -errno : fd;
+    }
+    if (cache->config.free_floor && fstatvfs(segment->disk->dir_fd, &space) == 0 &&
+        space.f_bavail * space.f_frsize < cache->config.free_floor + cache->segment_size)
+        return -ENOSPC;
+    return segment_open_fd(segment, O_RDWR | O_CREAT | O_EXCL);
+}
+
+static int copy_chunk(struct append *append)
+{
+    int fd = segment_open_fd(append->from, O_RDONLY);
+    void *bytes = xmalloc(append->len);
+    int err = fd < 0 ? fd : segment_read_chunk(fd, &append->from_place, bytes);
+
+    append->source_failed = err != 0;
+    if (!err)
+        err = segment_write_chunk(append->file->fd, &append->place, bytes);
+    if (fd >= 0)
+        close(fd);
+    free(bytes);
+    return err;
+}
+
+static void write_chunk(struct job *job)
+{
+    struct append *append = container_of(job, struct append, job);
+    struct segment_file *file = append->file;
+
+    if (file->fd < 0) {
+        int fd = create_file(append->cache, append->stored.segment);
+        if (fd < 0) {
+            append->err = fd;
+            return;
+        }
+        segment_file_attach(file, fd);
+    }
+    append->err =
+        append->bytes ? segment_write_chunk(file->fd, &append->place, append->bytes) : copy_chunk(append);
+}
+
+static void disk_failed(struct cache *cache, struct segment *segment, int err)
+{
+    counter_add(cache_disk_errors, 1);
+    log_warn_limited("cannot write to the cache in %s: %s; reads go on without it", segment->disk->path,
+                     strerror(-err));
+    segment->disk->resting_until = clock_now() + DISK_REST;
+    if (cache->classes[segment->class].appending == segment)
+        cache->classes[segment->class].appending = NULL;
+
+    bool any_live = false;
+    for (uint32_t i = 0; i < segment->slot_count; i++)
+        any_live = any_live || (segment->slots[i].bits & SLOT_LIVE);
+    if (!any_live && !segment->retired)
+        segment_discard(cache, segment);
+}
+
+static void chunk_written(struct job *job)
+{
+    struct append *append = container_of(job, struct append, job);
+    struct cache *cache = append->cache;
+    struct segment *segment = append->stored.segment;
+    struct segment_file *file = append->file;
+
+    if (--segment->writes == 0 && segment->class == CLASS_KEPT &&
+        cache->classes[CLASS_KEPT].appending != segment)
+        cache->cold_floor = 0;
+    if (append->err && !append->source_failed)
+        disk_failed(cache, segment, append->err);
+    if (append->err && append->bytes && segment->class != CLASS_SPARE) {
+        append_start(cache, append, CLASS_SPARE);
+    } else {
+        append->stored.slot = &segment->slots[append->slot_number];
+        append->done(append);
+    }
+    segment_file_unref(&file);
+    segment_release(cache, segment);
+}
+
+void append_start(struct cache *cache, struct append *append, enum segment_class class)
+{
+    struct segment *segment = segment_for(cache, class, append->len);
+
+    if (!segment)
+        segment = segment_for(cache, CLASS_SPARE, append->len);
+    append->cache = cache;
+    append->err = 0;
+    append->place =
+        (struct chunk_place){ append->key, segment_place_after(segment->end, append->len), append->len };
+    append->stored = (struct stored){ segment, NULL };
+    append->slot_number = segment->slot_count;
+    append->file = segment_file_ref(segment->file);
+
+    brlock_write_begin(&cache->lock);
+    segment->slots = array_grow(segment->slots, segment->slot_count, sizeof(struct slot));
+    segment->slots[segment->slot_count++] =
+        (struct slot){ append->key, append->place.offset, append->len, 0 };
+    brlock_write_end(&cache->lock);
+    segment->end = append->place.offset + append->len;
+    segment->writes++;
+    segment_resize(cache, segment, sealed_size(segment->end, segment->slot_count));
+    segment_hold(cache, segment);
+    pool_run(segment->disk->writer, &append->job, write_chunk, chunk_written);
+}

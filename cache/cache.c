@@ -1,0 +1,211 @@
+/* Opening and closing the cache, and sharing out its size. */
+#include "cache/internal.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/file.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <sys/statvfs.h>
+#include <unistd.h>
+
+#include "base/json.h"
+
+enum { READERS_A_DISK = 16, OPEN_SEGMENTS_MAX = 8192, CHUNK_OVERHEAD = 56 };
+#define SPARE_SIZE (32 * MIB)
+#define HOUSEKEEPING_INTERVAL (500 * MILLISECOND)
+#define CLOCK_REACH (HOUR * 24 * 365) /* how far back a last use can be told apart */
+
+static void disk_start(struct disk *disk, const char *path, int dir_fd)
+{
+    disk->path = xstrdup(path);
+    disk->dir_fd = dir_fd;
+    disk->writer = pool_start("cache-write", 1);
+    disk->readers = pool_start("cache-read", READERS_A_DISK);
+}
+
+static int add_disk(struct cache *cache, const char *path, struct error *error)
+{
+    int err = make_dirs(path, 0700);
+    int fd = err ? -1 : open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+
+    if (fd < 0) {
+        err = err ? err : -errno;
+        return error_set(error, err, "cannot use the cache dir %s: %s; choose another with --cache-dir", path,
+                         strerror(-err));
+    }
+    struct disk *disk = &cache->disks[cache->disk_count++];
+    disk_start(disk, path, fd);
+    if (flock(fd, LOCK_EX | LOCK_NB) < 0 && errno == EWOULDBLOCK)
+        return error_set(error, -EBUSY,
+                         "the cache dir %s is in use; give each server its own, and name it once", path);
+    return load_disk(cache, disk, error);
+}
+
+/* Half of what is free or ours already, counting each file system once. */
+static uint64_t default_size(const struct cache *cache)
+{
+    dev_t devices[CACHE_DIRS_MAX] = { 0 };
+    uint64_t available = 0;
+
+    for (size_t i = 0; i < cache->disk_count; i++) {
+        struct stat status;
+        struct statvfs space;
+        bool counted = false;
+
+        available += cache->disks[i].bytes;
+        if (fstat(cache->disks[i].dir_fd, &status) < 0 || fstatvfs(cache->disks[i].dir_fd, &space) < 0)
+            continue;
+        devices[i] = status.st_dev;
+        for (size_t earlier = 0; earlier < i; earlier++)
+            counted = counted || devices[earlier] == status.st_dev;
+        if (!counted)
+            available += space.f_bavail * space.f_frsize;
+    }
+    return available / 2;
+}
+
+static void share_out(struct cache *cache)
+{
+    uint64_t size = cache->config.size ? cache->config.size : default_size(cache);
+    struct rlimit files;
+
+    size = cache->config.size = MIN(MAX(size, CACHE_SIZE_MIN), CACHE_SIZE_MAX);
+    cache->segment_size = MIN(MAX(size / 64, CHUNK_SIZE), SEGMENT_SIZE_MAX);
+
+    /* A retired segment stays while its survivors are copied, so one segment's worth is left unused. */
+    uint64_t probation = MAX(MAX(size / 32, MIN(size / 20, 512 * MIB)), 3 * MIB + 64 * KIB);
+    cache->classes[CLASS_PROBATION].limit = probation;
+    cache->classes[CLASS_KEPT].limit = size - probation - cache->segment_size - 64 * KIB;
+    cache->classes[CLASS_SPARE].limit = SPARE_SIZE;
+
+    getrlimit(RLIMIT_NOFILE, &files);
+    cache->opened_max = MIN(MAX(files.rlim_cur / 6, 8), OPEN_SEGMENTS_MAX);
+}
+
+static void housekeep(struct timer *timer)
+{
+    evict_housekeeping(container_of(timer, struct cache, housekeeping));
+    timer_start(timer, HOUSEKEEPING_INTERVAL, housekeep);
+}
+
+static void begin(void *context)
+{
+    struct cache *cache = context;
+
+    load_start(cache);
+    timer_start(&cache->housekeeping, HOUSEKEEPING_INTERVAL, housekeep);
+}
+
+static void cache_free(struct cache *cache)
+{
+    segments_free(cache);
+    for (struct disk *disk = cache->disks; disk <= cache->disks + cache->disk_count && disk->path; disk++) {
+        pool_stop(&disk->writer);
+        pool_stop(&disk->readers);
+        if (disk->dir_fd >= 0)
+            close(disk->dir_fd);
+        free(disk->path);
+    }
+    ghosts_free(&cache->ghosts);
+    free(cache);
+}
+
+int cache_open(const struct cache_config *config, struct loop *core, bool frozen, struct cache **cache_out,
+               struct error *error)
+{
+    struct cache *cache = xcalloc(1, sizeof *cache);
+    int err = 0;
+
+    cache->core = core;
+    cache->config = *config;
+    cache->frozen = frozen;
+    cache->forecast.cold = UINT32_MAX;
+    cache->opened_at = clock_now();
+    cache->epoch = cache->opened_at - CLOCK_REACH;
+    cache->wall_epoch = clock_wall() - CLOCK_REACH;
+    brlock_init(&cache->lock);
+    for (size_t i = 0; i < config->dir_count && !err; i++)
+        err = add_disk(cache, config->dirs[i], error);
+    if (err) {
+        cache_free(cache);
+        return err;
+    }
+    disk_start(&cache->disks[cache->disk_count], "memory", -1);
+    share_out(cache);
+    load_trim(cache);
+    loop_call(core, begin, cache);
+    *cache_out = cache;
+    return 0;
+}
+
+static bool wind_down(void *context)
+{
+    struct cache *cache = context;
+
+    cache->closing = true;
+    timer_stop(&cache->housekeeping);
+    load_stop(cache);
+    for (struct class *class = cache->classes; class < cache->classes + CLASS_COUNT; class ++)
+        if (class->appending)
+            append_seal(cache, class->appending);
+    if (cache->jobs)
+        return false;
+    evict_housekeeping(cache);
+    return true;
+}
+
+void cache_close(struct cache **cache)
+{
+    loop_until((*cache)->core, wind_down, *cache);
+    cache_free(*cache);
+    *cache = NULL;
+}
+
+uint64_t cache_footprint(uint64_t size)
+{
+    uint64_t chunks = (size + CHUNK_SIZE - 1) / CHUNK_SIZE;
+    return size + chunks * CHUNK_OVERHEAD + (size + 3 * CHUNK_SIZE / 4) / CHUNK_SIZE * 4 * KIB;
+}
+
+uint64_t cache_size(const struct cache *cache)
+{
+    return cache->config.size;
+}
+
+uint64_t cache_keep_limit(const struct cache *cache)
+{
+    /* Segments are never wholly of use: each ends on a block, and a few are always partly dead. */
+    return cache->classes[CLASS_KEPT].limit / 100 * 93;
+}
+
+uint64_t cache_passing_room(const struct cache *cache)
+{
+    const struct class *kept = &cache->classes[CLASS_KEPT];
+    uint64_t queue = cache->classes[CLASS_PROBATION].limit - cache->segment_size;
+
+    return queue + kept->limit - MIN(kept->limit, kept->bytes);
+}
+
+uint64_t cache_turnover(const struct cache *cache)
+{
+    return cache->turnover;
+}
+
+json_t *cache_status(const struct cache *cache)
+{
+    json_t *disks = json_array();
+    uint64_t used = 0;
+
+    for (const struct disk *disk = cache->disks; disk < cache->disks + cache->disk_count; disk++) {
+        used += disk->bytes;
+        json_array_append_new(disks, json_pack("{sosIsb}", "path", json_text(disk->path), "used_bytes",
+                                               (json_int_t)disk->bytes, "healthy",
+                                               disk->resting_until <= clock_now()));
+    }
+    return json_pack("{sIsIsIsIso}", "size_bytes", (json_int_t)cache->config.size, "used_bytes",
+                     (json_int_t)used, "pinned_bytes", (json_int_t)cache->pinned_bytes, "chunks",
+                     (json_int_t)cache->index.len, "disks", disks);
+}

@@ -1,0 +1,152 @@
+/* The chunk cache: objects' bytes on local disks, and the fetches that bring them there.
+ *
+ * It knows objects only by store, key and version. Chunks never change, so nothing is ever invalidated.
+ * Unless said otherwise, functions are for the core loop alone, and callbacks run there, never inside the
+ * call that asked for them. */
+#pragma once
+
+#include <jansson.h>
+
+#include "backend/backend.h"
+#include "cache/config.h"
+#include "cache/extent.h"
+
+#define CHUNK_SIZE MIB
+#define RANGE_SIZE (8 * CHUNK_SIZE) /* one GET stays within one aligned range */
+
+struct cache;
+
+/* Not on a loop. The stored chunks are found in the background. With `frozen`, nothing that is kept is
+ * given up before the first cache_pins_sweep. */
+int cache_open(const struct cache_config *config, struct loop *core, bool frozen, struct cache **cache,
+               struct error *error);
+void cache_close(struct cache **cache); /* not on a loop; close the origins first */
+
+/* Whether all stored chunks have been found. Until then an absent chunk may be on disk after all. */
+bool cache_loaded(const struct cache *cache);
+
+json_t *cache_status(const struct cache *cache);
+
+/* Where chunks come from: a back end, with the fetches that run and wait on it. */
+struct origin;
+
+struct origin *origin_open(struct cache *cache, struct backend *backend);
+/* End all fetches with -EAGAIN, now and from now on. */
+void origin_cancel(struct origin *origin);
+bool origin_busy(const struct origin *origin);
+void origin_close(struct origin **origin); /* it must not be busy */
+
+/* How many speculative GETs the store is taken to bear at once. It shrinks when the store objects. */
+unsigned origin_window(const struct origin *origin);
+
+struct __attribute__((packed, aligned(4))) chunk_key {
+    uint64_t high, low;
+};
+
+/* One version of one object. The strings are borrowed only during a call, unless said otherwise. */
+struct cache_object {
+    struct origin *origin;
+    const char *key, *etag, *version;
+    uint64_t size;
+    struct chunk_key id; /* set by cache_identify */
+};
+
+/* Any thread. A copy owns its strings. */
+void cache_identify(struct cache_object *object);
+struct cache_object cache_object_copy(const struct cache_object *object);
+void cache_object_free(struct cache_object *copy);
+
+/* Hold up to CHUNK_SIZE bytes if they are cached and known to be sound; they may still have to come from
+ * the disk. Any thread. *first_use is set if this is the first read of a chunk that was fetched ahead. */
+bool cache_hold(struct cache *cache, const struct cache_object *object, uint64_t offset, uint32_t len,
+                struct cache_extent extents[2], bool *first_use);
+
+/* A place in the queue for one chunk. */
+struct chunk_wait {
+    struct link link;
+    struct incoming *incoming; /* NULL when not waiting */
+    void *owner;
+    /* `extent` is the whole chunk, and is borrowed. */
+    void (*arrived)(struct chunk_wait *wait, int err, const char *reason, const struct cache_extent *extent,
+                    bool kept);
+};
+
+/* Get up to CHUNK_SIZE bytes, whatever it takes, and hold them in memory. */
+struct cache_read {
+    struct cache_object object; /* its strings are borrowed until done */
+    uint64_t offset;
+    uint32_t len;
+    void (*done)(struct cache_read *read);
+
+    int err; /* as for a backend_request; a lasting failure is logged here */
+    struct cache_extent extents[2];
+    bool missed;    /* it waited for the store */
+    bool requested; /* and nothing had asked for the bytes before */
+    bool first_use; /* as for cache_hold */
+
+    /* The cache's own. */
+    struct cache *cache;
+    struct task task;
+    struct timer grace;
+    struct chunk_wait wait;
+};
+
+void cache_read(struct cache *cache, struct cache_read *read);
+
+/* Give up a read that waits for the store, so that `done` never runs. False if it is past that. */
+bool cache_read_abandon(struct cache_read *read);
+
+/* Fetch what a reader is about to want. Nobody is told the result. False if no GET was needed. */
+bool cache_read_ahead(struct cache *cache, const struct cache_object *object, uint64_t offset, uint64_t len);
+
+/* Have one aligned range of an object cached, at the store's leisure. */
+struct cache_fetch {
+    uint64_t offset; /* a multiple of RANGE_SIZE */
+    enum fetch_mode {
+        FETCH_PASSING, /* wanted once, and soon: take any room */
+        FETCH_KEEP,    /* only if it can be kept; else -ENOSPC */
+        FETCH_PIN,
+    } mode;
+    nanos idle_since; /* on clock_now: it may displace what has been unused since then; 0 for nothing */
+    void (*done)(struct cache_fetch *fetch);
+
+    int err;
+    struct error reason;
+    bool requested; /* it cost a GET */
+
+    /* The cache's own. */
+    unsigned waiting;
+    struct chunk_wait waits[RANGE_SIZE / CHUNK_SIZE];
+};
+
+/* Returns true if it is finished at once, and then `done` does not run. */
+bool cache_fetch(struct cache *cache, const struct cache_object *object, struct cache_fetch *fetch);
+
+/* Whether that many more bytes would be kept, at the cost of what has been unused since `idle_since`. */
+bool cache_could_keep(struct cache *cache, uint64_t bytes, nanos idle_since);
+
+/* How many bytes can arrive before the first of them may be pushed out again. */
+uint64_t cache_passing_room(const struct cache *cache);
+
+uint64_t cache_size(const struct cache *cache);
+
+/* The most that can be kept, with all overhead; a file takes cache_footprint(size) of it. */
+uint64_t cache_keep_limit(const struct cache *cache);
+uint64_t cache_footprint(uint64_t size);
+
+/* Goes up whenever kept data makes way, which is the sign that speculation may find room again. */
+uint64_t cache_turnover(const struct cache *cache);
+
+uint64_t cache_bytes_held(const struct cache *cache, const struct cache_object *object);
+
+/* Forget an object's unpinned chunks, and return their bytes. The disk has the space back, and a restart
+ * cannot bring them back, once cache_purging is false. */
+uint64_t cache_drop(struct cache *cache, const struct cache_object *object);
+void cache_purge(struct cache *cache);
+bool cache_purging(const struct cache *cache);
+
+/* Pins are kept by mark and sweep: the sweep unpins every chunk that no FETCH_PIN has asked for since the
+ * last begin. Without a begin it unpins nothing. */
+void cache_pins_begin(struct cache *cache);
+void cache_pins_sweep(struct cache *cache);
+void cache_pins_abandon(struct cache *cache); /* end the round without a sweep */

@@ -1,0 +1,111 @@
+/* Whole ranges and objects: fetching them ahead of any reader, measuring them and dropping them. */
+#include "cache/internal.h"
+
+#include <errno.h>
+
+#include "base/counters.h"
+
+static uint64_t chunks_until(const struct cache_object *object, uint64_t end)
+{
+    return (MIN(end, object->size) + CHUNK_SIZE - 1) / CHUNK_SIZE;
+}
+
+bool cache_read_ahead(struct cache *cache, const struct cache_object *object, uint64_t offset, uint64_t len)
+{
+    return fill_request(cache, object, offset / CHUNK_SIZE, chunks_until(object, offset + len),
+                        (struct fill_terms){ URGENT_AHEAD, FETCH_PASSING, 0 }) > 0;
+}
+
+static int no_room(struct cache_fetch *fetch)
+{
+    return error_set(&fetch->reason, -ENOSPC, "the cache has no room to keep it");
+}
+
+static void chunk_fetched(struct chunk_wait *wait, int err, const char *reason,
+                          UNUSED const struct cache_extent *extent, bool kept)
+{
+    struct cache_fetch *fetch = wait->owner;
+
+    if (err)
+        fetch->err = error_set(&fetch->reason, err, "%s", reason);
+    else if (!kept && fetch->mode != FETCH_PASSING && !fetch->err)
+        fetch->err = no_room(fetch);
+    if (--fetch->waiting == 0)
+        fetch->done(fetch);
+}
+
+/* Claim the chunks that are stored, and say whether there is room for the others. */
+static bool claim_stored(struct cache *cache, const struct cache_object *object, uint64_t first, uint64_t end,
+                         struct fill_terms terms)
+{
+    uint64_t absent = 0;
+    tick proven = UINT32_MAX;
+
+    for (uint64_t chunk = first; chunk < end; chunk++) {
+        struct chunk_key key = chunk_key_at(object, chunk);
+        struct stored stored = stored_find(cache, key);
+        if (stored.segment) {
+            stored_touch(cache, stored);
+            if (terms.mode == FETCH_PIN && stored.segment->class != CLASS_SPARE)
+                stored_set_pinned(cache, stored, true);
+        } else if (!fill_is_incoming(cache, key)) {
+            tick second_last = ghosts_second_last(&cache->ghosts, key.high);
+            absent += cache_footprint(chunk_len_at(object, chunk));
+            proven = MIN(proven, second_last);
+        }
+    }
+    return !absent || terms.mode != FETCH_KEEP ||
+           evict_could_keep(cache, absent, MAX(proven, terms.idle_since));
+}
+
+bool cache_fetch(struct cache *cache, const struct cache_object *object, struct cache_fetch *fetch)
+{
+    uint64_t first = fetch->offset / CHUNK_SIZE, end = chunks_until(object, fetch->offset + RANGE_SIZE);
+    struct fill_terms terms = { URGENT_NOT, fetch->mode, tick_at(cache, fetch->idle_since) };
+
+    fetch->err = 0;
+    fetch->waiting = 0;
+    fetch->requested = false;
+    if (!claim_stored(cache, object, first, end, terms)) {
+        fetch->err = no_room(fetch);
+        return true;
+    }
+    fetch->requested = fill_request(cache, object, first, end, terms) > 0;
+    for (uint64_t chunk = first; chunk < end; chunk++) {
+        struct chunk_wait *wait = &fetch->waits[chunk - first];
+        *wait = (struct chunk_wait){ .owner = fetch, .arrived = chunk_fetched };
+        fetch->waiting += fill_wait(cache, chunk_key_at(object, chunk), terms, wait);
+    }
+    return fetch->waiting == 0;
+}
+
+bool cache_could_keep(struct cache *cache, uint64_t bytes, nanos idle_since)
+{
+    return evict_could_keep(cache, cache_footprint(bytes), tick_at(cache, idle_since));
+}
+
+uint64_t cache_bytes_held(const struct cache *cache, const struct cache_object *object)
+{
+    uint64_t bytes = 0;
+
+    for (uint64_t chunk = 0; chunk < chunks_until(object, object->size); chunk++)
+        if (stored_find(cache, chunk_key_at(object, chunk)).segment)
+            bytes += chunk_len_at(object, chunk);
+    return bytes;
+}
+
+uint64_t cache_drop(struct cache *cache, const struct cache_object *object)
+{
+    uint64_t bytes = 0;
+
+    for (uint64_t chunk = 0; chunk < chunks_until(object, object->size); chunk++) {
+        struct stored stored = stored_find(cache, chunk_key_at(object, chunk));
+        if (stored.segment && !(stored.slot->bits & SLOT_PINNED)) {
+            bytes += slot_len(stored.slot);
+            stored.segment->doomed = true;
+            stored_forget(cache, stored);
+        }
+    }
+    counter_add(cache_evicted_bytes, bytes);
+    return bytes;
+}

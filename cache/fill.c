@@ -1,0 +1,435 @@
+/* Fetching chunks.
+ *
+ * A chunk on its way is an `incoming`, shared by all who want it. Neighbours form a fill, which is one GET.
+ * A fill waits in its origin's queue; its bytes are gathered, a chunk at a time, on the back end's thread;
+ * each full chunk comes to the core loop, is given a place, is written, and wakes its waiters. If the GET
+ * fails, the chunks that had not arrived fail with it. */
+#define OPENSSL_API_COMPAT 10101 /* the plain SHA-256 calls allocate nothing, and every READ makes them */
+#include "cache/internal.h"
+
+#include <errno.h>
+#include <openssl/sha.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/counters.h"
+#include "base/log.h"
+
+enum {
+    RANGE_CHUNKS = RANGE_SIZE / CHUNK_SIZE,
+    GETS_MAX = 512,
+    WINDOW_MAX = 256,
+    WINDOW_LOCAL = 8,
+    WINDOW_MIN = 2
+};
+#define SPECULATIVE_BYTES_MAX (40 * RANGE_SIZE)
+#define BUFFERED_MAX (64 * MIB) /* past it, speculative GETs are not read from */
+#define BUFFERED_URGENT_MAX (80 * MIB)
+#define BUFFERED_OWN (2 * MIB) /* what an origin may always have, however others hog */
+#define BACK_OFF_INTERVAL (250 * MILLISECOND)
+
+struct origin {
+    struct cache *cache;
+    struct backend *backend;
+    uint8_t scope_digest[SHA256_DIGEST_LENGTH];
+    struct list queued[URGENCY_COUNT], running;
+    size_t speculative;
+    uint64_t speculative_bytes;
+    size_t incoming_count;
+    _Atomic uint64_t buffered;
+    bool cancelled;
+
+    double window;
+    unsigned throttles_seen;
+    nanos backed_off_at;
+};
+
+struct incoming {
+    struct table_link by_key;
+    struct origin *origin;
+    struct fill *fill; /* until it has arrived */
+    struct list waits;
+    struct fill_terms terms;
+    bool promised, asked_for;
+    char *bytes;
+    struct task arrival;
+    struct append append;
+};
+
+struct fill {
+    struct backend_get get;
+    struct link link;
+    struct origin *origin;
+    enum urgency urgency;
+    bool started, speculative;
+    atomic_bool awaited;
+    size_t count;
+    struct incoming *chunks[RANGE_CHUNKS];
+    size_t arrived, gathered; /* the back end's, until the GET is done */
+    struct cache_object object;
+};
+
+static unsigned window_max(const struct origin *origin)
+{
+    return origin->backend->is_local ? WINDOW_LOCAL : WINDOW_MAX;
+}
+
+struct origin *origin_open(struct cache *cache, struct backend *backend)
+{
+    struct origin *origin = xcalloc(1, sizeof *origin);
+
+    origin->cache = cache;
+    origin->backend = backend;
+    origin->window = window_max(origin);
+    SHA256((const uint8_t *)backend->scope, strlen(backend->scope), origin->scope_digest);
+    return origin;
+}
+
+bool origin_busy(const struct origin *origin)
+{
+    return origin->incoming_count || origin->running.len;
+}
+
+void origin_close(struct origin **origin)
+{
+    free(*origin);
+    *origin = NULL;
+}
+
+unsigned origin_window(const struct origin *origin)
+{
+    return (unsigned)origin->window;
+}
+
+/* Tenants choose their own keys and ETags, so the hash that keeps their data apart must resist them. */
+void cache_identify(struct cache_object *object)
+{
+    const char *parts[] = { object->key, object->etag, object->version ? object->version : "" };
+    uint8_t digest[SHA256_DIGEST_LENGTH];
+    SHA256_CTX hash;
+
+    SHA256_Init(&hash);
+    SHA256_Update(&hash, object->origin->scope_digest, sizeof(struct chunk_key));
+    SHA256_Update(&hash, &object->size, sizeof object->size);
+    for (size_t i = 0; i < ARRAY_LEN(parts); i++)
+        SHA256_Update(&hash, parts[i], strlen(parts[i]) + 1);
+    SHA256_Final(digest, &hash);
+    memcpy(&object->id, digest, sizeof object->id);
+}
+
+struct cache_object cache_object_copy(const struct cache_object *object)
+{
+    return (struct cache_object){ object->origin,           xstrdup(object->key), xstrdup(object->etag),
+                                  xstrdup(object->version), object->size,         object->id };
+}
+
+void cache_object_free(struct cache_object *copy)
+{
+    free((char *)copy->key);
+    free((char *)copy->etag);
+    free((char *)copy->version);
+    *copy = (struct cache_object){ 0 };
+}
+
+static struct incoming *find_incoming(const struct cache *cache, struct chunk_key key)
+{
+    for (struct table_link *link = table_first(&cache->incoming, key.high); link; link = table_again(link)) {
+        struct incoming *incoming = container_of(link, struct incoming, by_key);
+        if (incoming->append.key.low == key.low)
+            return incoming;
+    }
+    return NULL;
+}
+
+bool fill_is_incoming(const struct cache *cache, struct chunk_key key)
+{
+    return find_incoming(cache, key) != NULL;
+}
+
+static void set_promised(struct incoming *incoming, bool promised)
+{
+    if (promised != incoming->promised)
+        incoming->origin->cache->promised += (promised ? 1 : -1) * cache_footprint(incoming->append.len);
+    incoming->promised = promised;
+}
+
+static void finish(struct incoming *incoming, int err, const char *reason, const struct cache_extent *extent,
+                   bool kept)
+{
+    struct origin *origin = incoming->origin;
+
+    table_remove(&origin->cache->incoming, &incoming->by_key);
+    set_promised(incoming, false);
+    if (incoming->bytes) {
+        free(incoming->bytes);
+        origin->buffered -= incoming->append.len;
+        origin->cache->buffered -= incoming->append.len;
+    }
+    for (struct chunk_wait *wait; (wait = list_pop(&incoming->waits, struct chunk_wait, link));) {
+        wait->incoming = NULL;
+        wait->arrived(wait, err, reason, extent, kept);
+    }
+    origin->incoming_count--;
+    free(incoming);
+}
+
+static void chunk_stored(struct append *append)
+{
+    struct incoming *incoming = container_of(append, struct incoming, append);
+    struct cache *cache = append->cache;
+    struct segment *segment = append->stored.segment;
+
+    if (append->err) {
+        finish(incoming, -EAGAIN, "no disk and no memory can take it", NULL, false);
+        return;
+    }
+    bool pinned = incoming->terms.mode == FETCH_PIN && segment->class != CLASS_SPARE && !segment->retired;
+    bool ahead = incoming->terms.urgency != URGENT_READ || incoming->asked_for;
+    if (ahead)
+        counter_add(prefetch_bytes, append->len);
+    if (incoming->asked_for)
+        counter_add(prefetch_used_bytes, append->len);
+    if (!segment->retired)
+        stored_publish(cache, append->stored,
+                       (pinned ? SLOT_PINNED : 0) | (ahead && !incoming->asked_for ? SLOT_UNREAD : 0),
+                       tick_now(cache));
+    finish(incoming, 0, NULL, &(struct cache_extent){ append->file, append->place.offset, append->len },
+           pinned || (segment->class == CLASS_KEPT && !segment->retired));
+}
+
+static void chunk_arrived(struct task *task)
+{
+    struct incoming *incoming = container_of(task, struct incoming, arrival);
+    struct cache *cache = incoming->origin->cache;
+    struct append *append = &incoming->append;
+    tick proven = ghosts_second_last(&cache->ghosts, append->key.high);
+
+    incoming->fill = NULL;
+    set_promised(incoming, false);
+    bool keep = evict_to_keep(cache, append->len, MAX(proven, incoming->terms.idle_since),
+                              incoming->terms.mode == FETCH_PIN);
+    if (!keep)
+        ghosts_note(&cache->ghosts, append->key.high, tick_now(cache), cache->index.len);
+    append->bytes = incoming->bytes;
+    append->done = chunk_stored;
+    append_start(cache, append, keep ? CLASS_KEPT : CLASS_PROBATION);
+}
+
+static bool take_buffer(struct fill *fill, struct incoming *incoming)
+{
+    struct origin *origin = fill->origin;
+    uint64_t limit = fill->awaited ? BUFFERED_URGENT_MAX : BUFFERED_MAX;
+
+    if (origin->cache->buffered >= limit && origin->buffered >= BUFFERED_OWN)
+        return false;
+    incoming->bytes = xmalloc(incoming->append.len);
+    origin->buffered += incoming->append.len;
+    origin->cache->buffered += incoming->append.len;
+    return true;
+}
+
+/* On the back end's thread. It pauses only between chunks, so a paused GET holds no memory. */
+static size_t gather(struct backend_get *get, const void *bytes, size_t len)
+{
+    struct fill *fill = container_of(get, struct fill, get);
+    size_t taken = 0;
+
+    while (taken < len && fill->arrived < fill->count) {
+        struct incoming *incoming = fill->chunks[fill->arrived];
+        if (!incoming->bytes && !take_buffer(fill, incoming))
+            break;
+        size_t part = MIN(len - taken, incoming->append.len - fill->gathered);
+        memcpy(incoming->bytes + fill->gathered, (const char *)bytes + taken, part);
+        taken += part;
+        fill->gathered += part;
+        if (fill->gathered == incoming->append.len) {
+            fill->gathered = 0;
+            fill->arrived++;
+            loop_post(fill->origin->cache->core, &incoming->arrival, chunk_arrived);
+        }
+    }
+    return taken;
+}
+
+/* Halve when the store objects; otherwise regain one request for each window's worth. */
+static void adapt_window(struct origin *origin)
+{
+    unsigned throttles = origin->backend->throttles;
+    nanos now = clock_now();
+
+    if (throttles == origin->throttles_seen) {
+        origin->window = MIN(origin->window + 2 / origin->window, window_max(origin));
+    } else if (now - origin->backed_off_at > BACK_OFF_INTERVAL) {
+        origin->window = MAX(origin->window / 2, WINDOW_MIN);
+        origin->backed_off_at = now;
+    }
+    origin->throttles_seen = throttles;
+}
+
+static void start_queued(struct origin *origin);
+
+static void get_done(struct backend_request *request)
+{
+    struct fill *fill = container_of(request, struct fill, get.request);
+    struct origin *origin = fill->origin;
+    int err = request->err == -ECANCELED ? -EAGAIN : request->err ? request->err : -EIO;
+
+    list_remove(&origin->running, &fill->link);
+    if (fill->speculative) {
+        origin->speculative--;
+        origin->speculative_bytes -= fill->get.len;
+    }
+    adapt_window(origin);
+    if (request->err && request->err != -ECANCELED && err != -ESTALE && err != -ENOENT)
+        log_warn_limited("cannot read %s/%s: %s", origin->backend->url, fill->object.key,
+                         request->reason.text);
+    for (size_t i = fill->arrived; i < fill->count; i++)
+        fill->chunks[i]->fill = NULL;
+    for (size_t i = fill->arrived; i < fill->count; i++)
+        finish(fill->chunks[i], err, request->reason.text, NULL, false);
+    cache_object_free(&fill->object);
+    free(fill);
+    start_queued(origin);
+}
+
+static void get_cancelled(struct task *task)
+{
+    struct backend_request *request = container_of(task, struct backend_request, task);
+
+    request->err = error_set(&request->reason, -ECANCELED, "the source is no longer served");
+    get_done(request);
+}
+
+static bool may_start(const struct origin *origin, enum urgency urgency)
+{
+    if (origin->cancelled)
+        return true;
+    if (origin->running.len >= GETS_MAX)
+        return false;
+
+    /* Readahead has a reader close behind it, so some gets past a window full of prefetch. */
+    size_t window = origin_window(origin) + (urgency == URGENT_AHEAD ? origin_window(origin) / 8 : 0);
+    return urgency == URGENT_READ ||
+           (origin->speculative < window && origin->speculative_bytes < SPECULATIVE_BYTES_MAX);
+}
+
+static void start_queued(struct origin *origin)
+{
+    for (enum urgency urgency = 0; urgency < URGENCY_COUNT; urgency++) {
+        while (origin->queued[urgency].len && may_start(origin, urgency)) {
+            struct fill *fill = list_pop(&origin->queued[urgency], struct fill, link);
+            list_append(&origin->running, &fill->link);
+            fill->started = true;
+            fill->speculative = urgency != URGENT_READ;
+            if (fill->speculative) {
+                origin->speculative++;
+                origin->speculative_bytes += fill->get.len;
+            }
+            if (origin->cancelled)
+                loop_post(origin->cache->core, &fill->get.request.task, get_cancelled);
+            else
+                backend_get(origin->backend, &fill->get);
+        }
+    }
+}
+
+void origin_cancel(struct origin *origin)
+{
+    origin->cancelled = true;
+    list_each (fill, &origin->running, struct fill, link)
+        backend_cancel(&fill->get.request);
+    start_queued(origin);
+}
+
+static struct fill *fill_new(const struct cache_object *object, uint64_t chunk, enum urgency urgency)
+{
+    struct fill *fill = xcalloc(1, sizeof *fill);
+
+    fill->origin = object->origin;
+    fill->urgency = urgency;
+    fill->awaited = urgency == URGENT_READ;
+    fill->get.request.done = get_done;
+    fill->object = cache_object_copy(object);
+    fill->get.key = fill->object.key;
+    fill->get.etag = fill->object.etag;
+    fill->get.version = fill->object.version;
+    fill->get.object_size = object->size;
+    fill->get.offset = chunk * CHUNK_SIZE;
+    fill->get.data = gather;
+    list_append(&fill->origin->queued[urgency], &fill->link);
+    return fill;
+}
+
+static void fill_add(struct fill *fill, struct chunk_key key, uint32_t len, struct fill_terms terms)
+{
+    struct incoming *incoming = xcalloc(1, sizeof *incoming);
+
+    incoming->origin = fill->origin;
+    incoming->fill = fill;
+    incoming->terms = terms;
+    incoming->append.key = key;
+    incoming->append.len = len;
+    table_add(&fill->origin->cache->incoming, &incoming->by_key, key.high);
+    set_promised(incoming, true);
+    fill->origin->incoming_count++;
+    fill->chunks[fill->count++] = incoming;
+    fill->get.len += len;
+}
+
+unsigned fill_request(struct cache *cache, const struct cache_object *object, uint64_t first_chunk,
+                      uint64_t end_chunk, struct fill_terms terms)
+{
+    struct fill *fill = NULL;
+    unsigned gets = 0;
+
+    for (uint64_t chunk = first_chunk; chunk < end_chunk; chunk++) {
+        struct chunk_key key = chunk_key_at(object, chunk);
+        if (stored_find(cache, key).segment || find_incoming(cache, key)) {
+            fill = NULL;
+            continue;
+        }
+        if (!fill || chunk % RANGE_CHUNKS == 0) {
+            fill = fill_new(object, chunk, terms.urgency);
+            gets++;
+        }
+        fill_add(fill, key, chunk_len_at(object, chunk), terms);
+    }
+    start_queued(object->origin);
+    return gets;
+}
+
+static void hurry(struct fill *fill, enum urgency urgency)
+{
+    struct origin *origin = fill->origin;
+
+    if (urgency == URGENT_READ)
+        fill->awaited = true;
+    if (fill->started || fill->urgency <= urgency)
+        return;
+    list_remove(&origin->queued[fill->urgency], &fill->link);
+    list_append(&origin->queued[urgency], &fill->link);
+    fill->urgency = urgency;
+    start_queued(origin);
+}
+
+bool fill_wait(struct cache *cache, struct chunk_key key, struct fill_terms terms, struct chunk_wait *wait)
+{
+    struct incoming *incoming = find_incoming(cache, key);
+
+    if (!incoming)
+        return false;
+    wait->incoming = incoming;
+    list_append(&incoming->waits, &wait->link);
+    incoming->asked_for |= terms.urgency == URGENT_READ && incoming->terms.urgency != URGENT_READ;
+    incoming->terms.mode = MAX(incoming->terms.mode, terms.mode);
+    incoming->terms.idle_since = MAX(incoming->terms.idle_since, terms.idle_since);
+    if (incoming->fill)
+        hurry(incoming->fill, terms.urgency);
+    return true;
+}
+
+void fill_unwait(struct chunk_wait *wait)
+{
+    list_remove(&wait->incoming->waits, &wait->link);
+    wait->incoming = NULL;
+}

@@ -1,0 +1,234 @@
+/* The cache's insides, shared by the files of this folder.
+ *
+ * cache->lock guards the index, the segment table, and each segment's `slots` and `file`. Serving loops
+ * read those, and write only a slot's atomic fields. All else is the core loop's. */
+#pragma once
+
+#include "base/brlock.h"
+#include "base/table.h"
+#include "cache/ghosts.h"
+#include "cache/index.h"
+#include "cache/segment_file.h"
+
+enum segment_class {
+    CLASS_KEPT,      /* stays until something has proved to be worth more */
+    CLASS_PROBATION, /* a small queue for the rest */
+    CLASS_SPARE,     /* the same in memory, for when no disk works */
+    CLASS_COUNT,
+};
+
+enum slot_bits {
+    SLOT_LEN = (1 << 21) - 1,
+    SLOT_LIVE = 1 << 21,       /* in the index */
+    SLOT_UNVERIFIED = 1 << 22, /* found on disk at start, and not yet checked */
+    SLOT_UNREAD = 1 << 23,     /* fetched ahead, and not yet asked for */
+    SLOT_PINNED = 1 << 24,
+    SLOT_DOUBTED = 1 << 25, /* pinned, but not yet asked for in this round of marking */
+};
+
+struct slot {
+    struct chunk_key key;
+    uint32_t offset;
+    _Atomic uint32_t bits;
+    _Atomic tick used;
+};
+
+struct disk {
+    char *path;
+    int dir_fd;          /* -1 for the spare */
+    struct pool *writer; /* one thread, so that appends and unlinks happen in the order asked */
+    struct pool *readers;
+    uint64_t bytes;
+    nanos resting_until; /* after a failure */
+};
+
+struct segment {
+    struct link in_class, in_opened;
+    struct disk *disk;
+    uint64_t serial;
+    uint32_t number; /* in the table */
+    enum segment_class class;
+    uint32_t end;   /* of the last chunk */
+    uint64_t bytes; /* on disk, once sealed */
+
+    struct slot *slots;
+    uint32_t slot_count;
+    struct segment_file *file; /* NULL while it is not open */
+
+    unsigned holds;               /* jobs that use it; the last frees a retired one */
+    bool loaded, retired, doomed; /* doomed: to be rewritten without its dead chunks */
+    unsigned writes;              /* chunks that have a slot and are not yet written */
+    tick cold;                    /* the median last use of its bytes is no earlier */
+    _Atomic tick used;            /* its latest use */
+    tick used_on_disk;            /* what the file's mtime says of that */
+};
+
+struct cache {
+    struct loop *core;
+    struct cache_config config;
+    struct disk disks[CACHE_DIRS_MAX + 1]; /* the last in use is the spare */
+    size_t disk_count;                     /* without the spare */
+    uint64_t segment_size;
+    nanos epoch, wall_epoch; /* tick 0, on both clocks */
+
+    struct brlock lock;
+    struct chunk_index index;
+    struct segment **segments;
+    uint32_t segment_slots, free_hint;
+
+    struct class
+    {
+        struct list segments; /* oldest first */
+        struct segment *appending;
+        uint64_t bytes, limit;
+    } classes[CLASS_COUNT];
+    struct list opened; /* segments with a file, in the order of opening */
+    size_t opened_max;
+    uint64_t next_serial, pinned_bytes, turnover;
+    uint64_t promised; /* bytes on their way that expect to be kept */
+    unsigned jobs;     /* on the disks' pools */
+    unsigned leaving;  /* retired segments that are not yet unlinked */
+
+    struct ghosts ghosts;
+    tick cold_floor; /* no kept segment is colder */
+    uint32_t survey_at, expire_at;
+    struct {
+        tick cold; /* of a segment that could go */
+        uint64_t turnover;
+    } forecast;
+    bool frozen, purging;
+
+    size_t unloaded;
+    struct list to_load; /* through in_opened */
+    nanos opened_at;
+    struct timer housekeeping;
+    bool closing;
+
+    struct table incoming;
+    _Atomic uint64_t buffered; /* bytes between the network and the disks */
+};
+
+#define TICK (SECOND / 16)
+
+/* A time of 0 means never. */
+static inline tick tick_at(const struct cache *cache, nanos time)
+{
+    return time && time > cache->epoch ? (tick)MIN((time - cache->epoch) / TICK, UINT32_MAX) : 0;
+}
+
+static inline tick tick_now(const struct cache *cache)
+{
+    return tick_at(cache, clock_now());
+}
+
+static inline uint32_t slot_len(const struct slot *slot)
+{
+    return slot->bits & SLOT_LEN;
+}
+
+static inline struct chunk_place slot_place(const struct slot *slot)
+{
+    return (struct chunk_place){ slot->key, slot->offset, slot_len(slot) };
+}
+
+static inline struct chunk_key chunk_key_at(const struct cache_object *object, uint64_t chunk)
+{
+    return (struct chunk_key){ object->id.high + chunk * 0x9e3779b97f4a7c15u, object->id.low };
+}
+
+static inline uint32_t chunk_len_at(const struct cache_object *object, uint64_t chunk)
+{
+    return (uint32_t)MIN(CHUNK_SIZE, object->size - chunk * CHUNK_SIZE);
+}
+
+/* A chunk in a segment. Valid until the core loop next changes the cache. */
+struct stored {
+    struct segment *segment; /* NULL if there is none */
+    struct slot *slot;
+};
+
+/* segments.c: the table of segments and their slots. */
+
+struct stored stored_find(const struct cache *cache, struct chunk_key key);
+void stored_publish(struct cache *cache, struct stored stored, uint32_t bits, tick used);
+void stored_forget(struct cache *cache, struct stored stored);
+void stored_touch(struct cache *cache, struct stored stored);
+void stored_set_pinned(struct cache *cache, struct stored stored, bool pinned);
+
+struct segment *segment_add(struct cache *cache, struct disk *disk, enum segment_class class,
+                            uint64_t serial);
+void segment_resize(struct cache *cache, struct segment *segment, uint64_t bytes);
+void segment_adopt_file(struct cache *cache, struct segment *segment, struct segment_file *file);
+void segment_name(const struct segment *segment, char name[48]);
+int segment_open_fd(const struct segment *segment, int flags); /* on a worker */
+
+/* Bracket a job that uses the segment. */
+void segment_hold(struct cache *cache, struct segment *segment);
+void segment_release(struct cache *cache, struct segment *segment);
+
+/* Drop a segment, after copying forward its pinned chunks and those used at `keep_from` or later. */
+void segment_retire(struct cache *cache, struct segment *segment, tick keep_from);
+void segment_discard(struct cache *cache, struct segment *segment); /* with all that is in it */
+void segments_free(struct cache *cache);
+
+/* append.c: writing chunks. */
+
+struct append {
+    struct chunk_key key;
+    const void *bytes; /* or NULL, and then: */
+    struct segment *from;
+    struct chunk_place from_place;
+    uint32_t len;
+    void (*done)(struct append *append); /* the segment is held until it returns */
+
+    int err;
+    struct stored stored; /* written, and not yet published; its segment may be retired already */
+    struct segment_file *file;
+
+    struct cache *cache;
+    struct job job;
+    struct chunk_place place;
+    uint32_t slot_number;
+    bool source_failed;
+};
+
+/* Write a chunk to a segment of that class, or of the spare class if no disk works. Makes room in the
+ * classes that are queues. */
+void append_start(struct cache *cache, struct append *append, enum segment_class class);
+void append_seal(struct cache *cache, struct segment *segment);
+
+/* evict.c: what is worth keeping. */
+
+/* Whether `len` more bytes could be kept, at the cost of data unused since `idle_since`. */
+bool evict_could_keep(struct cache *cache, uint64_t len, tick idle_since);
+
+/* Make the room. For a pin, anything unpinned goes. */
+bool evict_to_keep(struct cache *cache, uint64_t len, tick idle_since, bool pin);
+
+void evict_housekeeping(struct cache *cache);
+
+/* load.c: finding what an earlier run stored. */
+
+int load_disk(struct cache *cache, struct disk *disk, struct error *error); /* names and sizes; blocks */
+void load_trim(struct cache *cache);                                        /* to the limits; blocks */
+void load_start(struct cache *cache);
+void load_stop(struct cache *cache);
+
+/* fill.c: fetching chunks. */
+
+enum urgency { URGENT_READ, URGENT_AHEAD, URGENT_NOT, URGENCY_COUNT };
+
+struct fill_terms {
+    enum urgency urgency;
+    enum fetch_mode mode;
+    tick idle_since;
+};
+
+/* Fetch those of the chunks that are neither stored nor on their way. Returns how many GETs that takes. */
+unsigned fill_request(struct cache *cache, const struct cache_object *object, uint64_t first_chunk,
+                      uint64_t end_chunk, struct fill_terms terms);
+
+/* Queue for a chunk, if it is on its way, and hurry it to `terms`. */
+bool fill_wait(struct cache *cache, struct chunk_key key, struct fill_terms terms, struct chunk_wait *wait);
+void fill_unwait(struct chunk_wait *wait);
+bool fill_is_incoming(const struct cache *cache, struct chunk_key key);

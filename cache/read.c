@@ -1,0 +1,272 @@
+/* Reading: a hit from any thread, or on the core loop whatever else it takes.
+ *
+ * A read spans at most two chunks and gets them in turn. A stored chunk goes to a worker, which opens its
+ * segment, checks it if it is from an earlier run, and brings it into memory. If that fails the chunk is
+ * forgotten, and like any absent chunk it is fetched. */
+#include "cache/internal.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/counters.h"
+#include "base/log.h"
+
+#define LOAD_GRACE (1500 * MILLISECOND) /* how long after the start a miss waits for the stored indexes */
+#define LOAD_POLL (5 * MILLISECOND)
+
+/* One chunk's part of a read. */
+struct part {
+    struct chunk_key key;
+    uint32_t offset, len;
+};
+
+static struct part part_of(const struct cache_object *object, uint64_t offset, uint32_t len, size_t which)
+{
+    uint32_t within = (uint32_t)(offset % CHUNK_SIZE), first_len = (uint32_t)MIN(len, CHUNK_SIZE - within);
+    struct chunk_key key = chunk_key_at(object, offset / CHUNK_SIZE + which);
+
+    return which == 0 ? (struct part){ key, within, first_len } : (struct part){ key, 0, len - first_len };
+}
+
+static void note_read(struct cache *cache, struct stored stored, bool *first_use)
+{
+    struct slot *slot = stored.slot;
+
+    stored_touch(cache, stored);
+    if ((slot->bits & SLOT_UNREAD) && (atomic_fetch_and(&slot->bits, ~(uint32_t)SLOT_UNREAD) & SLOT_UNREAD)) {
+        counter_add(prefetch_used_bytes, slot_len(slot));
+        *first_use = true;
+    }
+}
+
+static bool covers(struct stored stored, struct part part)
+{
+    return part.offset + part.len <= slot_len(stored.slot);
+}
+
+static bool hold_part(struct cache *cache, struct part part, struct cache_extent *extent, bool *first_use)
+{
+    struct stored stored = stored_find(cache, part.key);
+    struct segment_file *file = stored.segment ? stored.segment->file : NULL;
+
+    if (!file || file->failed || (stored.slot->bits & SLOT_UNVERIFIED) || !covers(stored, part))
+        return false;
+    note_read(cache, stored, first_use);
+    *extent = (struct cache_extent){ segment_file_ref(file), stored.slot->offset + part.offset, part.len };
+    return true;
+}
+
+bool cache_hold(struct cache *cache, const struct cache_object *object, uint64_t offset, uint32_t len,
+                struct cache_extent extents[2], bool *first_use)
+{
+    struct part first = part_of(object, offset, len, 0), second = part_of(object, offset, len, 1);
+
+    brlock_read_begin(&cache->lock);
+    bool held = hold_part(cache, first, &extents[0], first_use) &&
+                (!second.len || hold_part(cache, second, &extents[1], first_use));
+    brlock_read_end(&cache->lock);
+    if (!held)
+        cache_extent_release(&extents[0]);
+    return held;
+}
+
+static void read_run(struct cache_read *read);
+
+static size_t next_part(const struct cache_read *read)
+{
+    return read->extents[0].file ? 1 : 0;
+}
+
+static void report(struct task *task)
+{
+    struct cache_read *read = container_of(task, struct cache_read, task);
+    read->done(read);
+}
+
+static void release_extents(struct cache_read *read)
+{
+    cache_extent_release(&read->extents[0]);
+    cache_extent_release(&read->extents[1]);
+}
+
+static void read_end(struct cache_read *read, int err)
+{
+    read->err = err;
+    if (err)
+        release_extents(read);
+    loop_post(read->cache->core, &read->task, report);
+}
+
+static void take_part(struct cache_read *read, struct segment_file *file, uint32_t chunk_offset)
+{
+    size_t which = next_part(read);
+    struct part part = part_of(&read->object, read->offset, read->len, which);
+
+    read->extents[which] =
+        (struct cache_extent){ segment_file_ref(file), chunk_offset + part.offset, part.len };
+}
+
+struct warming {
+    struct job job;
+    struct cache_read *read;
+    struct segment *segment;
+    struct segment_file *file;
+    uint32_t slot_number;
+    struct chunk_place place;
+    struct part part;
+    bool verify;
+    int err;
+};
+
+static void warm(struct job *job)
+{
+    struct warming *warming = container_of(job, struct warming, job);
+    struct segment_file *file = warming->file;
+
+    if (file->fd < 0) {
+        int fd = segment_open_fd(warming->segment, O_RDONLY);
+        if (fd < 0) {
+            warming->err = fd;
+            return;
+        }
+        segment_file_attach(file, fd);
+    }
+    void *bytes = xmalloc(warming->verify ? warming->place.len : warming->part.len);
+    warming->err = warming->verify ? segment_read_chunk(file->fd, &warming->place, bytes)
+                                   : pread_all(file->fd, bytes, warming->part.len,
+                                               warming->place.offset + warming->part.offset);
+    free(bytes);
+}
+
+static void chunk_unreadable(struct cache *cache, struct stored stored, int err)
+{
+    if (!(stored.slot->bits & SLOT_LIVE))
+        return;
+    if (err == -EBADMSG || err == -ENODATA || err == -ENOENT)
+        counter_add(cache_corrupt_chunks, 1);
+    else
+        counter_add(cache_disk_errors, 1);
+    log_warn_limited("a cached chunk in %s %s; fetching it again", stored.segment->disk->path,
+                     err == -EBADMSG ? "fails its checksum" : "cannot be read");
+    stored_forget(cache, stored);
+}
+
+static void warmed(struct job *job)
+{
+    struct warming *warming = container_of(job, struct warming, job);
+    struct cache_read *read = warming->read;
+    struct cache *cache = read->cache;
+    struct segment *segment = warming->segment;
+    struct stored stored = { segment, &segment->slots[warming->slot_number] };
+
+    if (warming->err) {
+        chunk_unreadable(cache, stored, warming->err);
+    } else {
+        if (!segment->file)
+            segment_adopt_file(cache, segment, warming->file);
+        if (warming->verify)
+            stored.slot->bits &= ~(uint32_t)SLOT_UNVERIFIED;
+        note_read(cache, stored, &read->first_use);
+        take_part(read, warming->file, warming->place.offset);
+    }
+    segment_file_unref(&warming->file);
+    segment_release(cache, segment);
+    free(warming);
+    read_run(read);
+}
+
+static void start_warming(struct cache_read *read, struct stored stored, struct part part)
+{
+    struct segment *segment = stored.segment;
+    struct warming *warming = xmalloc(sizeof *warming);
+
+    *warming = (struct warming){
+        .read = read,
+        .segment = segment,
+        .file = segment->file ? segment_file_ref(segment->file) : segment_file_new(segment->disk->readers),
+        .slot_number = (uint32_t)(stored.slot - segment->slots),
+        .place = slot_place(stored.slot),
+        .part = part,
+        .verify = stored.slot->bits & SLOT_UNVERIFIED,
+    };
+    segment_hold(read->cache, segment);
+    pool_run(segment->disk->readers, &warming->job, warm, warmed);
+}
+
+static void part_arrived(struct chunk_wait *wait, int err, UNUSED const char *reason,
+                         const struct cache_extent *extent, UNUSED bool kept)
+{
+    struct cache_read *read = wait->owner;
+
+    if (err) {
+        read_end(read, err);
+        return;
+    }
+    take_part(read, extent->file, extent->offset);
+    read_run(read);
+}
+
+static void start_fetching(struct cache_read *read, struct part part)
+{
+    struct fill_terms terms = { URGENT_READ, FETCH_PASSING, 0 };
+
+    read->missed = true;
+    read->wait = (struct chunk_wait){ .owner = read, .arrived = part_arrived };
+    read->requested |= fill_request(read->cache, &read->object, read->offset / CHUNK_SIZE + next_part(read),
+                                    (read->offset + read->len - 1) / CHUNK_SIZE + 1, terms) > 0;
+    fill_wait(read->cache, part.key, terms, &read->wait);
+}
+
+static void grace_over(struct timer *timer)
+{
+    read_run(container_of(timer, struct cache_read, grace));
+}
+
+/* The chunk, unless its segment has failed or its index entry makes no sense. */
+static struct stored find_sound(struct cache *cache, struct part part)
+{
+    struct stored stored = stored_find(cache, part.key);
+    struct segment *segment = stored.segment;
+
+    if (!segment || (covers(stored, part) && !(segment->file && segment->file->failed)))
+        return stored;
+    chunk_unreadable(cache, stored, covers(stored, part) ? -EIO : -EBADMSG);
+    if (!segment->retired)
+        segment_discard(cache, segment);
+    return (struct stored){ 0 };
+}
+
+static void read_run(struct cache_read *read)
+{
+    struct cache *cache = read->cache;
+    struct part part = part_of(&read->object, read->offset, read->len, next_part(read));
+
+    if (read->extents[1].file || !part.len) {
+        read_end(read, 0);
+        return;
+    }
+    struct stored stored = find_sound(cache, part);
+    if (stored.segment)
+        start_warming(read, stored, part);
+    else if (!cache_loaded(cache) && clock_now() < cache->opened_at + LOAD_GRACE)
+        timer_start(&read->grace, LOAD_POLL, grace_over);
+    else
+        start_fetching(read, part);
+}
+
+void cache_read(struct cache *cache, struct cache_read *read)
+{
+    read->cache = cache;
+    read_run(read);
+}
+
+bool cache_read_abandon(struct cache_read *read)
+{
+    if (!read->wait.incoming)
+        return false;
+    fill_unwait(&read->wait);
+    release_extents(read);
+    return true;
+}

@@ -1,0 +1,219 @@
+#include "cache/segment_file.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/uio.h>
+#include <unistd.h>
+#include <xxhash.h>
+
+enum { CHUNK_MAGIC = 0x6b6e6863, INDEX_MAGIC = 0x78646e69, PAGE = 4096 };
+#define ALIGNED_FROM (256 * KIB)
+#define MAP_SIZE (SEGMENT_SIZE_MAX + 4 * MIB)
+
+struct header {
+    uint32_t magic, len;
+    struct chunk_key key;
+    uint64_t checksum;
+};
+
+struct trailer {
+    uint32_t magic, count;
+    uint64_t checksum;
+};
+
+_Static_assert(sizeof(struct header) == 32 && sizeof(struct chunk_place) == 24 &&
+                   sizeof(struct trailer) == SEGMENT_TRAILER_SIZE,
+               "these are stored");
+
+struct segment_file *segment_file_new(struct pool *closer)
+{
+    struct segment_file *file = xcalloc(1, sizeof *file);
+
+    file->refs = 1;
+    file->fd = -1;
+    file->closer = closer;
+    return file;
+}
+
+void segment_file_attach(struct segment_file *file, int fd)
+{
+    void *map = mmap(NULL, MAP_SIZE, PROT_READ, MAP_SHARED, fd, 0);
+
+    file->fd = fd;
+    file->map = map == MAP_FAILED ? NULL : map;
+}
+
+struct segment_file *segment_file_ref(struct segment_file *file)
+{
+    atomic_fetch_add_explicit(&file->refs, 1, memory_order_relaxed);
+    return file;
+}
+
+static void close_file(struct job *job)
+{
+    struct segment_file *file = container_of(job, struct segment_file, closing);
+
+    if (file->map)
+        munmap(file->map, MAP_SIZE);
+    if (file->fd >= 0)
+        close(file->fd);
+    free(file);
+}
+
+void segment_file_unref(struct segment_file **file)
+{
+    if (*file && --(*file)->refs == 0)
+        pool_run((*file)->closer, &(*file)->closing, close_file, NULL);
+    *file = NULL;
+}
+
+int cache_extent_fd(const struct cache_extent *extent)
+{
+    return extent->file->fd;
+}
+
+bool cache_extent_resident(const struct cache_extent *extent)
+{
+    size_t page = (size_t)getpagesize(), start = extent->offset / page * page;
+    size_t len = extent->offset + extent->len - start;
+    unsigned char pages[CHUNK_SIZE / PAGE + 2], all = 1;
+
+    if (!extent->file->map || mincore((char *)extent->file->map + start, len, pages) < 0)
+        return false;
+    for (size_t i = 0; i < (len + page - 1) / page; i++)
+        all &= pages[i];
+    return all;
+}
+
+bool cache_extent_copy(const struct cache_extent *extent, void *out)
+{
+    struct segment_file *file = extent->file;
+
+    if (!file->lacks_nowait) {
+        ssize_t got = preadv2(file->fd, &(struct iovec){ out, extent->len }, 1, extent->offset, RWF_NOWAIT);
+        if (got >= 0 || errno == EAGAIN)
+            return got == (ssize_t)extent->len;
+        file->lacks_nowait = true; /* tmpfs and overlayfs */
+    }
+    return cache_extent_resident(extent) && pread_all(file->fd, out, extent->len, extent->offset) == 0;
+}
+
+void cache_extent_failed(const struct cache_extent *extent)
+{
+    extent->file->failed = true;
+}
+
+void cache_extent_release(struct cache_extent *extent)
+{
+    segment_file_unref(&extent->file);
+    *extent = (struct cache_extent){ 0 };
+}
+
+uint32_t segment_place_after(uint32_t end, uint32_t len)
+{
+    uint32_t offset = end + (uint32_t)sizeof(struct header);
+    return len >= ALIGNED_FROM ? ROUND_UP(offset, PAGE) : offset;
+}
+
+static struct header header_for(const struct chunk_place *place, const void *bytes)
+{
+    uint64_t seed = XXH3_64bits_withSeed(&place->key, sizeof place->key, place->len);
+    return (struct header){ CHUNK_MAGIC, place->len, place->key,
+                            XXH3_64bits_withSeed(bytes, place->len, seed) };
+}
+
+int segment_write_chunk(int fd, const struct chunk_place *place, const void *bytes)
+{
+    struct header header = header_for(place, bytes);
+    struct iovec parts[] = { { &header, sizeof header }, { (void *)bytes, place->len } };
+    uint64_t start = place->offset - sizeof header;
+
+    if (pwritev(fd, parts, ARRAY_LEN(parts), (off_t)start) == (ssize_t)(sizeof header + place->len))
+        return 0;
+    int err = pwrite_all(fd, &header, sizeof header, start);
+    return err ? err : pwrite_all(fd, bytes, place->len, place->offset);
+}
+
+int segment_read_chunk(int fd, const struct chunk_place *place, void *out)
+{
+    struct header stored;
+    struct iovec parts[] = { { &stored, sizeof stored }, { out, place->len } };
+    ssize_t got = preadv(fd, parts, ARRAY_LEN(parts), (off_t)(place->offset - sizeof stored));
+
+    if (got != (ssize_t)(sizeof stored + place->len))
+        return got < 0 ? -errno : -EBADMSG;
+    struct header expected = header_for(place, out);
+    return memcmp(&stored, &expected, sizeof stored) == 0 ? 0 : -EBADMSG;
+}
+
+int segment_write_index(int fd, uint32_t end, const struct chunk_place *places, size_t count)
+{
+    size_t len = count * sizeof *places;
+    struct trailer trailer = { INDEX_MAGIC, (uint32_t)count, XXH3_64bits(places, len) };
+    int err = pwrite_all(fd, places, len, end);
+
+    return err ? err : pwrite_all(fd, &trailer, sizeof trailer, end + len);
+}
+
+static bool lies_within(const struct chunk_place *place, uint64_t end)
+{
+    return place->len > 0 && place->len <= CHUNK_SIZE && place->offset >= sizeof(struct header) &&
+           (uint64_t)place->offset + place->len <= MIN(end, MAP_SIZE);
+}
+
+static bool read_index(int fd, uint64_t file_size, struct segment_contents *contents)
+{
+    struct trailer trailer;
+
+    if (file_size < sizeof trailer || pread_all(fd, &trailer, sizeof trailer, file_size - sizeof trailer) ||
+        trailer.magic != INDEX_MAGIC || trailer.count > SEGMENT_CHUNKS_MAX)
+        return false;
+    size_t len = trailer.count * sizeof(struct chunk_place);
+    if (len > file_size - sizeof trailer)
+        return false;
+
+    uint64_t start = file_size - sizeof trailer - len;
+    struct chunk_place *places = xmalloc(len);
+    bool sound = pread_all(fd, places, len, start) == 0 && XXH3_64bits(places, len) == trailer.checksum;
+    for (size_t i = 0; sound && i < trailer.count; i++)
+        sound = lies_within(&places[i], start);
+    if (sound)
+        *contents = (struct segment_contents){ places, trailer.count, .sealed = true };
+    else
+        free(places);
+    return sound;
+}
+
+/* The chunk that follows `end`, if it is one of about `size` bytes. */
+static bool chunk_after(int fd, uint32_t end, uint32_t size, uint64_t file_size, struct chunk_place *place)
+{
+    uint32_t offset = segment_place_after(end, size);
+    struct header header;
+
+    if (pread_all(fd, &header, sizeof header, offset - sizeof header) || header.magic != CHUNK_MAGIC)
+        return false;
+    *place = (struct chunk_place){ header.key, offset, header.len };
+    return lies_within(place, file_size);
+}
+
+int segment_read_contents(int fd, uint64_t file_size, struct segment_contents *contents)
+{
+    struct chunk_place place;
+    uint32_t end = 0;
+
+    *contents = (struct segment_contents){ 0 };
+    if (file_size > MAP_SIZE)
+        return -EBADMSG;
+    if (read_index(fd, file_size, contents))
+        return 0;
+    while (contents->count < SEGMENT_CHUNKS_MAX && (chunk_after(fd, end, 1, file_size, &place) ||
+                                                    chunk_after(fd, end, CHUNK_SIZE, file_size, &place))) {
+        contents->places = array_grow(contents->places, contents->count, sizeof place);
+        contents->places[contents->count++] = place;
+        end = place.offset + place.len;
+    }
+    contents->damaged = end != file_size || file_size == 0;
+    return 0;
+}

@@ -1,0 +1,57 @@
+/* A segment on disk. Its name is v1-SERIAL.CLASS, and it is only ever appended to:
+ *
+ *     (header, chunk)...  [index entry..., trailer]
+ *
+ * The header has the chunk's key, its length, and a checksum of both and the bytes. A large chunk starts
+ * on a page boundary. The index is written when the segment is sealed; without it the headers are scanned.
+ * Nothing is synced: what a crash tears fails its checksum, and is a miss. Numbers are in host order.
+ *
+ * Functions that return an int block, and give 0 or a negative errno. */
+#pragma once
+
+#include <stdatomic.h>
+
+#include "base/pool.h"
+#include "cache/cache.h"
+
+enum { SEGMENT_FORMAT = 1, SEGMENT_CHUNKS_MAX = 65535, SEGMENT_TRAILER_SIZE = 16 };
+#define SEGMENT_SIZE_MAX (64 * MIB)
+
+struct chunk_place {
+    struct chunk_key key;
+    uint32_t offset, len; /* of the bytes, past the header */
+};
+
+/* An open segment, counted. It is closed on `closer`, since freeing an unlinked file takes time. */
+struct segment_file {
+    atomic_uint refs;
+    int fd;
+    void *map; /* never touched: it is there for mincore */
+    atomic_bool failed, lacks_nowait;
+    struct pool *closer;
+    struct job closing;
+};
+
+struct segment_file *segment_file_new(struct pool *closer); /* with one reference, and not yet open */
+struct segment_file *segment_file_ref(struct segment_file *file);
+void segment_file_unref(struct segment_file **file);
+void segment_file_attach(struct segment_file *file, int fd);
+
+/* Where the bytes of a chunk go when the segment ends at `end`. */
+uint32_t segment_place_after(uint32_t end, uint32_t len);
+
+int segment_write_chunk(int fd, const struct chunk_place *place, const void *bytes);
+
+/* `out` takes place->len bytes. -EBADMSG if they are not what was written. */
+int segment_read_chunk(int fd, const struct chunk_place *place, void *out);
+
+int segment_write_index(int fd, uint32_t end, const struct chunk_place *places, size_t count);
+
+struct segment_contents {
+    struct chunk_place *places; /* the caller frees it */
+    size_t count;
+    bool sealed;
+    bool damaged; /* there is more in the file than could be made out */
+};
+
+int segment_read_contents(int fd, uint64_t file_size, struct segment_contents *contents);
