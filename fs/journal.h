@@ -15,6 +15,7 @@ void journal_close(struct journal **journal); /* commits first; not on a loop */
 
 /* Set a record, consuming `value`; NULL deletes it. */
 void journal_put(struct journal *journal, const char *shelf, const char *key, json_t *value);
+void journal_clear(struct journal *journal, const char *shelf);
 
 /* Have the core loop call run(task) once all that was put so far is on stable storage. */
 void journal_sync(struct journal *journal, struct task *task, void (*run)(struct task *task));

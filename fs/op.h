@@ -118,7 +118,7 @@ struct fs_op {
     unsigned may;
     bool writable_export; /* from FS_ACCESS */
     bool eof;
-    /* `len` bytes: in `bytes` if that is set, else in the extents. FS_READLINK always uses `bytes`. */
+    /* `len` bytes: in `bytes` if that is set, else in the extents. */
     struct {
         uint32_t len;
         const void *bytes;

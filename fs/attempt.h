@@ -1,0 +1,55 @@
+/* Running ops. An attempt either finishes an op or finds something to wait for; see fs/internal.h. */
+#pragma once
+
+#include "fs/view.h"
+
+/* An op that has moved to the core loop. */
+struct pending {
+    struct link link;
+    struct fs_op *op;
+    struct fs *fs;
+    struct export *export;
+    nanos began, arrived;
+    struct waiter waiter;
+    struct timer timer;
+    bool impatient;
+    bool committed; /* it has had an effect, or a worker has it: it must run to its end */
+    char *path;     /* for status */
+
+    struct cache_read read;
+    bool reading;
+    unsigned outdated; /* how often the store said that the object is not what we think */
+};
+
+struct attempt {
+    struct asker asker;
+    struct fs_op *op;
+    struct pending *pending; /* NULL on a serving loop */
+    struct fs_user user;
+    struct item item; /* of op->handle, after attempt_resolve */
+
+    /* A READ whose bytes are to come from the cache, once fs->lock is let go. */
+    bool wants_bytes;
+    struct source source;
+};
+
+/* Resolve op->handle into attempt->item, and set op->out.attr. */
+int attempt_resolve(struct attempt *attempt, enum freshness freshness);
+
+/* FS_MAY_* for an item. */
+unsigned attempt_may(const struct attempt *attempt, const struct item *item);
+
+/* 0, or why no entry can have this name. Says nothing against . and .. */
+int name_check(const char *name);
+
+void pending_run(struct pending *pending);
+void pending_finish(struct pending *pending, int err);
+void pendings_stop(struct export *export);
+
+/* look.c: the ops that change nothing. */
+int attempt_look(struct attempt *attempt);
+
+/* bytes.c: the bytes of a READ or READLINK, from attempt->source. */
+bool bytes_try(struct fs *fs, struct attempt *attempt, bool *first_use); /* on a serving loop */
+void bytes_fetch(struct attempt *attempt);
+void bytes_free(struct pending *pending);

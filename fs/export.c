@@ -1,0 +1,172 @@
+/* Adding, changing and removing exports, while the others are being served. */
+#include "fs/internal.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+#include "fs/attempt.h"
+#include "fs/inodes.h"
+#include "fs/job_internal.h"
+#include "fs/prefetch.h"
+
+static uint64_t text_hash(const char *text)
+{
+    return name_hash(text, strlen(text));
+}
+
+uint64_t fs_export_id(const char *name, const struct backend *backend, nanos as_of)
+{
+    return hash_pair(hash_pair(text_hash(name), text_hash(backend->url)), (uint64_t)as_of) | 1;
+}
+
+static uint64_t scope_of(uint64_t id, const struct backend *backend)
+{
+    return hash_pair(id, text_hash(backend->scope) + backend->has_posix);
+}
+
+bool fs_export_known(struct fs *fs, uint64_t id, const struct backend *backend)
+{
+    return inodes_has_scope(fs->inodes, scope_of(id, backend));
+}
+
+struct request {
+    struct fs *fs;
+    uint64_t id;
+    struct export *export;
+    const void *argument;
+    bool forget;
+};
+
+static void publish(void *context)
+{
+    struct request *request = context;
+    struct export *export = request->export;
+    struct fs *fs = export->fs;
+
+    if (export_find(fs, export->id)) {
+        request->export = NULL;
+        return;
+    }
+    export->prefetch = prefetch_new(export);
+    brlock_write_begin(&fs->lock);
+    table_add(&fs->exports, &export->by_id, export->id);
+    brlock_write_end(&fs->lock);
+    inodes_add_scope(fs->inodes, export->scope);
+    pins_renew(fs);
+}
+
+static void free_contents(void *export)
+{
+    dirs_free(export);
+}
+
+static void export_free(struct export *export)
+{
+    loop_call(export->fs->core, free_contents, export);
+    origin_close(&export->origin);
+    backend_close(&export->backend);
+    free(export->name);
+    free(export);
+}
+
+int fs_export_add(struct fs *fs, uint64_t id, const char *name, struct backend **backend,
+                  const struct export_settings *settings, struct error *error)
+{
+    struct export *export = xmalloc(sizeof *export);
+    struct request request = { .export = export };
+
+    *export = (struct export){
+        .fs = fs,
+        .id = id,
+        .scope = scope_of(id, *backend),
+        .store_id = hash_pair(id, text_hash((*backend)->store)),
+        .name = xstrdup(name),
+        .backend = *backend,
+        .origin = origin_open(fs->cache, *backend),
+        .settings = *settings,
+    };
+    *backend = NULL;
+    dirs_load_mtimes(export);
+    loop_call(fs->core, publish, &request);
+    if (request.export) {
+        db_flush(fs->inodes);
+        return 0;
+    }
+    export_free(export);
+    return error_set(error, -EEXIST, "%s is served already", name);
+}
+
+static void update(void *context)
+{
+    struct request *request = context;
+    struct export *export = export_find(request->fs, request->id);
+
+    if (!export)
+        return;
+    brlock_write_begin(&request->fs->lock);
+    export->settings = *(const struct export_settings *)request->argument;
+    brlock_write_end(&request->fs->lock);
+}
+
+void fs_export_update(struct fs *fs, uint64_t id, const struct export_settings *settings)
+{
+    loop_call(fs->core, update, &(struct request){ fs, id, .argument = settings });
+}
+
+static void rekey(void *context)
+{
+    struct request *request = context;
+    struct export *export = export_find(request->fs, request->id);
+
+    if (export)
+        backend_rekey(export->backend, request->argument);
+}
+
+void fs_export_rekey(struct fs *fs, uint64_t id, const struct backend_config *config)
+{
+    loop_call(fs->core, rekey, &(struct request){ fs, id, .argument = config });
+}
+
+static void withdraw(void *context)
+{
+    struct request *request = context;
+    struct export *export = request->export = export_find(request->fs, request->id);
+
+    if (!export)
+        return;
+    brlock_write_begin(&export->fs->lock);
+    table_remove(&export->fs->exports, &export->by_id);
+    export->closing = true;
+    brlock_write_end(&export->fs->lock);
+    jobs_stop(export);
+    pins_leave(export, request->forget);
+    prefetch_free(&export->prefetch);
+    origin_cancel(export->origin);
+    list_each (call, &export->requests, struct store_call, link)
+        backend_cancel(call->request);
+}
+
+static bool has_settled(void *context)
+{
+    struct request *request = context;
+    struct export *export = request->export;
+
+    pendings_stop(export);
+    dirs_stop(export);
+    if (export->busy || origin_busy(export->origin))
+        return false;
+    if (request->forget)
+        inodes_forget_scope(export->fs->inodes, export->scope);
+    return true;
+}
+
+void fs_export_remove(struct fs *fs, uint64_t id, bool forget)
+{
+    struct request request = { fs, id, .forget = forget };
+
+    loop_call(fs->core, withdraw, &request);
+    if (!request.export)
+        return;
+    loop_until(fs->core, has_settled, &request);
+    export_free(request.export);
+}

@@ -1,0 +1,141 @@
+/* Opening and closing the file system and its state dir. */
+#include "fs/internal.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <sys/file.h>
+#include <unistd.h>
+
+#include "fs/inodes.h"
+#include "fs/job_internal.h"
+
+static int take_state_dir(struct fs *fs, struct error *error)
+{
+    int err = make_dirs(fs->state_dir, 0700);
+
+    if (!err && ((fs->state_fd = open(fs->state_dir, O_RDONLY | O_DIRECTORY | O_CLOEXEC)) < 0 ||
+                 faccessat(fs->state_fd, ".", W_OK, AT_EACCESS) < 0))
+        err = -errno;
+    if (err)
+        return error_set(error, err, "cannot use the state dir %s: %s; choose another with --state-dir",
+                         fs->state_dir, strerror(-err));
+    if (flock(fs->state_fd, LOCK_EX | LOCK_NB) < 0 && errno == EWOULDBLOCK)
+        return error_set(
+            error, -EBUSY,
+            "the state dir %s is in use by another bucketnfs; stop that one, or choose another with "
+            "--state-dir",
+            fs->state_dir);
+    return 0;
+}
+
+static int open_stores(struct fs *fs, const struct fs_config *config, struct error *error)
+{
+    char *journal = xasprintf("%s/journal.db", fs->state_dir),
+         *inodes = xasprintf("%s/inodes.db", fs->state_dir);
+    char *cache_dir = xasprintf("%s/cache", fs->state_dir);
+    struct cache_config cache = config->cache;
+    bool pinned = false;
+
+    if (!cache.dir_count)
+        cache.dirs[cache.dir_count++] = cache_dir;
+    int err = journal_open(journal, fs->core, &fs->journal, error);
+    if (!err)
+        err = inodes_open(inodes, fs->core, &fs->inodes, &fs->created, &fs->next_listing, error);
+    if (!err)
+        err = pins_open(fs, &pinned, error);
+    if (!err)
+        err = cache_open(&cache, fs->core, pinned, &fs->cache, error);
+    free(cache_dir);
+    free(inodes);
+    free(journal);
+    return err;
+}
+
+int fs_open(const struct fs_config *config, struct fs **fs_out, struct error *error)
+{
+    struct fs *fs = xcalloc(1, sizeof *fs);
+
+    fs->state_dir = xstrdup(config->state_dir);
+    fs->state_fd = -1;
+    fs->clock_offset = clock_wall() - clock_now();
+    fs->core = loop_start("core");
+    brlock_init(&fs->lock);
+
+    int err = take_state_dir(fs, error);
+    if (!err)
+        err = open_stores(fs, config, error);
+    if (err)
+        fs_close(&fs);
+    *fs_out = fs;
+    return err;
+}
+
+static void become_ready(void *fs)
+{
+    pins_ready(fs);
+}
+
+void fs_ready(struct fs *fs)
+{
+    loop_call(fs->core, become_ready, fs);
+}
+
+int fs_drain(UNUSED struct fs *fs, UNUSED struct error *error)
+{
+    return 0;
+}
+
+struct any_export {
+    struct fs *fs;
+    uint64_t id;
+};
+
+static void find_any_export(void *context)
+{
+    struct any_export *any = context;
+    const struct table_link *link = table_next(&any->fs->exports, NULL);
+
+    any->id = link ? link->key : 0;
+}
+
+static void stop_timers(void *context)
+{
+    struct fs *fs = context;
+
+    if (fs->pins)
+        pins_close(fs);
+    timer_stop(&fs->trimmer);
+}
+
+void fs_close(struct fs **fs_ref)
+{
+    struct fs *fs = *fs_ref;
+    struct any_export any = { fs, 0 };
+
+    while (loop_call(fs->core, find_any_export, &any), any.id)
+        fs_export_remove(fs, any.id, false);
+    loop_call(fs->core, stop_timers, fs);
+    if (fs->cache)
+        cache_close(&fs->cache);
+    if (fs->inodes)
+        db_close(&fs->inodes);
+    if (fs->journal)
+        journal_close(&fs->journal);
+    loop_stop(&fs->core);
+    if (fs->state_fd >= 0)
+        close(fs->state_fd);
+    free(fs->state_dir);
+    free(fs);
+    *fs_ref = NULL;
+}
+
+struct loop *fs_core(struct fs *fs)
+{
+    return fs->core;
+}
+
+struct journal *fs_journal(struct fs *fs)
+{
+    return fs->journal;
+}

@@ -1,0 +1,18 @@
+/* What a caller may do to a file. */
+#pragma once
+
+#include "fs/fs.h"
+#include "fs/op.h"
+
+/* The caller as the export sees it. */
+struct fs_user user_squashed(const struct export_settings *settings, const struct fs_user *user);
+
+bool user_in_group(const struct fs_user *user, uint32_t gid);
+
+/* Whether the caller has an owner's rights. */
+bool user_owns(const struct export_settings *settings, const struct fs_user *user,
+               const struct fs_attr *attr);
+
+/* FS_MAY_* by the mode. */
+unsigned user_may(const struct export_settings *settings, const struct fs_user *user,
+                  const struct fs_attr *attr);

@@ -1,0 +1,337 @@
+/* Pins: trees that stay in the cache.
+ *
+ * The journal has their paths. The cache knows only pinned chunks, and does not remember them, so a round
+ * walks every pin, loading what is missing and marking the rest; what no pin asked for is then unpinned.
+ * Rounds run at start, when pins, exports or their contents change, and now and then. */
+#include "fs/job_internal.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+#include "base/json.h"
+#include "base/units.h"
+
+#define SHELF "pins"
+#define ROUND_INTERVAL HOUR
+#define RETRY_INTERVAL MINUTE
+
+struct pin {
+    struct link link;
+    uint64_t store_id;
+    char *path;
+    uint64_t bytes, footprint;
+    bool complete, due; /* due: this round has yet to walk it */
+};
+
+struct pins {
+    struct fs *fs;
+    struct list all;
+    bool ready, in_round, again, doubtful;
+    struct fs_job *walk;
+    struct pin *walked;
+    struct timer timer;
+    unsigned rounds_begun, rounds_ended;
+};
+
+static struct export *export_of(const struct pins *pins, const struct pin *pin)
+{
+    table_each (export, &pins->fs->exports, struct export, by_id) {
+        if (export->store_id == pin->store_id)
+            return export;
+    }
+    return NULL;
+}
+
+static void store(struct pins *pins, const struct pin *pin, bool erase)
+{
+    char *key = xasprintf("%016jx/%s", (uintmax_t)pin->store_id, pin->path);
+
+    journal_put(pins->fs->journal, SHELF, key,
+                erase ? NULL
+                      : json_pack("{sIsI}", "bytes", (json_int_t)pin->bytes, "footprint",
+                                  (json_int_t)pin->footprint));
+    free(key);
+}
+
+static struct pin *pin_add(struct pins *pins, uint64_t store_id, const char *path)
+{
+    struct pin *pin = xcalloc(1, sizeof *pin);
+
+    pin->store_id = store_id;
+    pin->path = xstrdup(path);
+    list_append(&pins->all, &pin->link);
+    return pin;
+}
+
+static void pin_free(struct pins *pins, struct pin *pin)
+{
+    if (pins->walked == pin)
+        pins->walked = NULL;
+    list_remove(&pins->all, &pin->link);
+    free(pin->path);
+    free(pin);
+}
+
+static int restore(void *context, const char *key, json_t *value)
+{
+    char *slash;
+    uint64_t store_id = strtoull(key, &slash, 16);
+
+    if (*slash != '/')
+        return -EIO;
+    struct pin *pin = pin_add(context, store_id, slash + 1);
+    pin->bytes = (uint64_t)json_int_at(value, "bytes");
+    pin->footprint = (uint64_t)json_int_at(value, "footprint");
+    return 0;
+}
+
+int pins_open(struct fs *fs, bool *any, struct error *error)
+{
+    fs->pins = xcalloc(1, sizeof *fs->pins);
+    fs->pins->fs = fs;
+    int err = journal_each(fs->journal, SHELF, restore, fs->pins);
+    *any = fs->pins->all.len > 0;
+    return err ? error_set(error, err, "cannot read the pins in the journal in %s", fs->state_dir) : 0;
+}
+
+static void continue_round(struct timer *timer);
+
+static void walk_done(struct fs_job *walk)
+{
+    struct pins *pins = walk->fs->pins;
+    struct pin *pin = pins->walked;
+    int err = walk->progress.err;
+
+    /* After a failure we cannot tell what the pin still covers, so nothing is unpinned this round. */
+    pins->doubtful |= pin && err && !walk->missing && err != -ENOSPC;
+    if (pin && err && err != -ECANCELED)
+        log_warn_limited("the pin of /%s is incomplete: %s", pin->path, walk->progress.error.text);
+    if (pin)
+        pin->complete = !err;
+    if (pin && !err && pin->footprint != walk->footprint_done) {
+        pin->bytes = walk->progress.bytes_done;
+        pin->footprint = walk->footprint_done;
+        store(pins, pin, false);
+    }
+    timer_start(&pins->timer, 0, continue_round);
+}
+
+static void load_pinned(struct fs_job *job)
+{
+    job_load(job, FETCH_PIN);
+}
+
+static void begin_round(struct timer *timer)
+{
+    struct pins *pins = container_of(timer, struct pins, timer);
+
+    if (!cache_loaded(pins->fs->cache)) {
+        timer_start(timer, 10 * MILLISECOND, begin_round);
+        return;
+    }
+    pins->in_round = true;
+    pins->again = pins->doubtful = false;
+    pins->rounds_begun++;
+    list_each (pin, &pins->all, struct pin, link)
+        pin->due = true;
+    cache_pins_begin(pins->fs->cache);
+    continue_round(timer);
+}
+
+static void drop_walk(struct pins *pins)
+{
+    if (pins->walk)
+        job_free(pins->walk);
+    pins->walk = NULL;
+    pins->walked = NULL;
+}
+
+static void continue_round(struct timer *timer)
+{
+    struct pins *pins = container_of(timer, struct pins, timer);
+
+    drop_walk(pins);
+    list_each (pin, &pins->all, struct pin, link) {
+        struct export *export = pin->due ? export_of(pins, pin) : NULL;
+        pin->due = false;
+        if (!export)
+            continue;
+        pins->walked = pin;
+        pins->walk = job_new(pins->fs, export->id, FS_JOB_PIN, (const char *const *)&pin->path, 1);
+        pins->walk->done = walk_done;
+        job_attach(pins->walk);
+        load_pinned(pins->walk);
+        return;
+    }
+    if (pins->doubtful)
+        cache_pins_abandon(pins->fs->cache);
+    cache_pins_sweep(pins->fs->cache);
+    pins->in_round = false;
+    pins->rounds_ended = pins->rounds_begun;
+    timer_start(timer, pins->again ? 0 : pins->doubtful ? RETRY_INTERVAL : ROUND_INTERVAL, begin_round);
+}
+
+void pins_renew(struct fs *fs)
+{
+    fs->pins->again = true;
+    if (fs->pins->ready && !fs->pins->in_round)
+        timer_start(&fs->pins->timer, 0, begin_round);
+}
+
+void pins_ready(struct fs *fs)
+{
+    fs->pins->ready = true;
+    pins_renew(fs);
+}
+
+void pins_close(struct fs *fs)
+{
+    struct pins *pins = fs->pins;
+
+    drop_walk(pins);
+    timer_stop(&pins->timer);
+    list_each (pin, &pins->all, struct pin, link)
+        pin_free(pins, pin);
+    free(pins);
+    fs->pins = NULL;
+}
+
+static bool lies_within(const char *path, const char *tree)
+{
+    size_t len = strlen(tree);
+    return !len || (starts_with(path, tree) && (!path[len] || path[len] == '/'));
+}
+
+/* Drop the pins at and below a path, and say how many there were. */
+static size_t erase_within(struct pins *pins, uint64_t store_id, const char *tree)
+{
+    size_t count = 0;
+
+    list_each (pin, &pins->all, struct pin, link) {
+        if (pin->store_id == store_id && lies_within(pin->path, tree)) {
+            store(pins, pin, true);
+            pin_free(pins, pin);
+            count++;
+        }
+    }
+    return count;
+}
+
+static struct pin *pin_covering(const struct pins *pins, uint64_t store_id, const char *path)
+{
+    list_each (pin, &pins->all, struct pin, link) {
+        if (pin->store_id == store_id && lies_within(path, pin->path))
+            return pin;
+    }
+    return NULL;
+}
+
+void pins_leave(struct export *export, bool forget)
+{
+    if (forget)
+        erase_within(export->fs->pins, export->store_id, "");
+    pins_renew(export->fs);
+}
+
+static void pin_job_over(struct fs_job *job)
+{
+    struct pins *pins = job->fs->pins;
+    struct pin *pin = pin_covering(pins, job->export->store_id, job->paths[0]);
+
+    if (!job->progress.finished || job->progress.err)
+        pins_renew(job->fs);
+    else if (pin && strcmp(pin->path, job->paths[0]) == 0)
+        pin->complete = true;
+}
+
+static void pin_counted(struct fs_job *job)
+{
+    struct pins *pins = job->fs->pins;
+    uint64_t store_id = job->export->store_id, room = cache_keep_limit(job->fs->cache);
+    const char *path = job->paths[0];
+    struct pin *pin = pin_covering(pins, store_id, path);
+
+    if (job->missing || job->progress.files_failed) {
+        job_finish_by_failures(job);
+        return;
+    }
+    if (!pin || strcmp(pin->path, path) == 0) {
+        list_each (other, &pins->all, struct pin, link) {
+            if (export_of(pins, other) && !(other->store_id == store_id && lies_within(other->path, path)))
+                room -= MIN(room, other->footprint);
+        }
+        if (job->footprint > room) {
+            job_finish(
+                job, -ENOSPC,
+                "/%s is %s, and the cache of %s has room to pin %s; raise --cache-size, or unpin something",
+                path, size_text(job->progress.bytes_found).text, size_text(cache_size(job->fs->cache)).text,
+                size_text(room).text);
+            return;
+        }
+        pins->doubtful |= erase_within(pins, store_id, path) && pins->in_round;
+        pin = pin_add(pins, store_id, path);
+        pin->bytes = job->progress.bytes_found;
+        pin->footprint = job->footprint;
+        store(pins, pin, false);
+    }
+    job->stop = pin_job_over;
+    job_when_journaled(job, load_pinned);
+}
+
+/* Room for a pin is made at the cost of other data, so the pins from before the start must be known first. */
+static void await_first_round(struct timer *timer)
+{
+    struct fs_job *job = container_of(timer, struct fs_job, timer);
+
+    if (job->fs->pins->rounds_ended)
+        job_count(job, pin_counted);
+    else
+        timer_start(timer, 10 * MILLISECOND, await_first_round);
+}
+
+void pin_start(struct fs_job *job)
+{
+    await_first_round(&job->timer);
+}
+
+static void await_round(struct timer *timer)
+{
+    struct fs_job *job = container_of(timer, struct fs_job, timer);
+
+    if (job->fs->pins->rounds_ended >= job->round)
+        job_when_journaled(job, job_finish_by_failures);
+    else
+        timer_start(timer, 10 * MILLISECOND, await_round);
+}
+
+void unpin_start(struct fs_job *job)
+{
+    struct pins *pins = job->fs->pins;
+    const char *path = job->paths[0];
+    const struct pin *above = pin_covering(pins, job->export->store_id, path);
+
+    if (above && strcmp(above->path, path) != 0) {
+        job_finish(job, -EINVAL, "/%s is pinned as part of /%s; unpin that", path, above->path);
+    } else if (!erase_within(pins, job->export->store_id, path)) {
+        job_finish(job, -ENOENT, "/%s is not pinned; `status` lists the pins", path);
+    } else {
+        job->round = pins->rounds_begun + 1;
+        pins_renew(job->fs);
+        await_round(&job->timer);
+    }
+}
+
+json_t *pins_status(const struct export *export)
+{
+    json_t *pins = json_array();
+
+    list_each (pin, &export->fs->pins->all, struct pin, link) {
+        if (pin->store_id != export->store_id)
+            continue;
+        char *path = xasprintf("/%s", pin->path);
+        json_array_append_new(pins, json_pack("{sosIsb}", "path", json_text(path), "bytes",
+                                              (json_int_t)pin->bytes, "complete", pin->complete));
+        free(path);
+    }
+    return pins;
+}
