@@ -28,3 +28,6 @@ CLEANFILES += $(completion_DATA)
 # The shell looks for it under the program's name.
 completion/bucketnfs: cli/completion.bash
 	$(AM_V_GEN)$(MKDIR_P) completion && cp $< $@
+
+bin_PROGRAMS += bucketnfs
+bucketnfs_SOURCES = cli/main.c

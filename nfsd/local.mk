@@ -1,10 +1,23 @@
-libbucketnfs_a_SOURCES += nfsd/access.c nfsd/access.h nfsd/socket_owner.c nfsd/socket_owner.h
-
 libbucketnfs_a_SOURCES += \
+	nfsd/access.c nfsd/access.h \
+	nfsd/conn.c nfsd/conn.h \
+	nfsd/dispatch.c nfsd/dispatch.h \
+	nfsd/exports.c nfsd/exports.h \
+	nfsd/framer.c nfsd/framer.h \
 	nfsd/lock_queue.c nfsd/lock_queue.h \
 	nfsd/lock_ranges.c nfsd/lock_ranges.h \
 	nfsd/lock_table.c nfsd/lock_table.h \
-	nfsd/nlm.c nfsd/nlm.h nfsd/nlm_private.h nfsd/nlm_procs.c \
+	nfsd/mount3.c \
+	nfsd/nfs3.c \
+	nfsd/nfs3_types.c nfsd/nfs3_types.h \
+	nfsd/nfsd.c nfsd/nfsd.h \
+	nfsd/nlm.c nfsd/nlm.h \
 	nfsd/nlm_callback.c nfsd/nlm_callback.h \
+	nfsd/nlm_private.h \
+	nfsd/nlm_procs.c \
+	nfsd/outbox.c nfsd/outbox.h \
 	nfsd/portmap.c nfsd/portmap.h \
-	nfsd/portmap_procs.c nfsd/portmap_procs.h
+	nfsd/portmap_procs.c nfsd/portmap_procs.h \
+	nfsd/rpc.h \
+	nfsd/server.h \
+	nfsd/socket_owner.c nfsd/socket_owner.h

@@ -68,6 +68,9 @@ void rpc_reply(struct rpc_call *call, xdrproc_t encode, void *result);
 void rpc_reply_error(struct rpc_call *call, enum accept_stat error);
 void rpc_no_reply(struct rpc_call *call);
 
+/* Encode an item of a list, of at most 4 KiB, onto call->body. */
+void rpc_body_add(struct rpc_call *call, xdrproc_t encode, void *item);
+
 /* Whether the connection has room for another waiting call. */
 bool rpc_may_defer(const struct rpc_call *call);
 

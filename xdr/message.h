@@ -5,6 +5,9 @@
 
 #include "base/util.h"
 
+/* The generated codec of a type, as a value. */
+#define XDR_CODEC(type) ((xdrproc_t)(void (*)(void))xdr_##type)
+
 enum { RPC_GROUPS_MAX = 16, RPC_REPLY_HEADER_MAX = 32 };
 
 struct rpc_header {
