@@ -55,7 +55,8 @@ static void undo(struct waiter *waiter)
 
     nothing.kind = LOCK_NONE;
     lock_ranges_set(&waiter->file->ranges, &nothing);
-    for (struct lock *old = waiter->replaced; old < waiter->replaced + waiter->replaced_count; old++) {
+    for (size_t i = 0; i < waiter->replaced_count; i++) {
+        struct lock *old = &waiter->replaced[i];
         old->kind = MIN(old->kind, waiter->lock.kind);
         lock_ranges_set(&waiter->file->ranges, old);
     }
