@@ -110,7 +110,7 @@ static ssize_t dispatch_from(struct conn *conn, const char *bytes, size_t len)
             conn_drop(conn, "it sent something that is no RPC call");
             return -1;
         }
-        conn->has_called = true;
+        conn->has_called = !conn->service->open_to_all; /* strangers never displace clients */
         if (used == len && !conn->framer.delivered)
             break; /* and `bytes` may be gone: see conn_take_record */
     }

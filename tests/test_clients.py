@@ -8,9 +8,9 @@ import time
 
 import pytest
 
-from harness import KiB, MiB, NfsError, Status, random_bytes, wait_until, wait_until_steady
+from harness import KiB, MiB, NfsError, Status, free_port, random_bytes, wait_until, wait_until_steady
 from harness.nfs import NFS_PROGRAM
-from harness.rpc import LAST_FRAGMENT, as_record, encode_call, opaque, open_reply, u32, u64
+from harness.rpc import LAST_FRAGMENT, Connection, as_record, encode_call, opaque, open_reply, u32, u64
 
 MEMORY_MAX = 400 * MiB
 FILES = {"small": b"hello", "large": random_bytes(2 * MiB)}
@@ -113,7 +113,7 @@ def test_a_forged_handle_gives_no_other_file(fake, serve):
         except NfsError as error:
             assert error.status in (Status.STALE, Status.BADHANDLE)
     assert nfs.read(real).data == b"mine"
-    assert server.counter("store_lists") + server.counter("store_heads") < 30
+    assert server.counter("store_lists") + server.counter("store_heads") <= len(forged)
 
 
 @pytest.mark.heavy
@@ -152,6 +152,17 @@ def test_a_flood_of_calls_that_wait_for_the_store(fake, server, connect):
         wait_until_steady(server.memory)
         assert server.mount().read_file("small") == b"hello"
     assert_bounded_and_serving(server)
+
+
+def test_callers_of_the_portmapper_displace_no_client(fake, serve, cleanup):
+    port = free_port()
+    server = serve(fake, "--portmap", f"127.0.0.1:{port}", wrapper=["prlimit", "--nofile=600"])
+    regular = server.mount()
+    first_socket = regular.connection.socket
+    for _ in range(400):
+        cleanup.enter_context(contextlib.closing(Connection("127.0.0.1", port))).call(100000, 2, 0)
+    assert server.counter("connections_dropped") > 0
+    assert regular.listdir() == [] and regular.connection.socket is first_socket
 
 
 def test_running_out_of_descriptors(fake, serve, connect):
