@@ -288,8 +288,8 @@ static void report_skipped(const struct lister *lister)
     const struct pager *pager = &lister->pager;
 
     counter_add(keys_skipped, pager->skipped);
-    log_warn_limited("%s/%s has %ju keys that cannot be files and are left out, such as \"%s\"",
-                     lister->export->backend->url, lister->prefix, (uintmax_t)pager->skipped,
+    log_warn_limited("skipping %ju keys in %s/%s that no file can be named after, such as \"%s\"",
+                     (uintmax_t)pager->skipped, lister->export->backend->url, lister->prefix,
                      pager->first_skipped);
 }
 
