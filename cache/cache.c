@@ -181,12 +181,16 @@ uint64_t cache_keep_limit(const struct cache *cache)
     return cache->classes[CLASS_KEPT].limit / 100 * 93;
 }
 
+uint64_t cache_probation_room(const struct cache *cache)
+{
+    return cache->classes[CLASS_PROBATION].limit - cache->segment_size;
+}
+
 uint64_t cache_passing_room(const struct cache *cache)
 {
     const struct class *kept = &cache->classes[CLASS_KEPT];
-    uint64_t queue = cache->classes[CLASS_PROBATION].limit - cache->segment_size;
 
-    return queue + kept->limit - MIN(kept->limit, kept->bytes);
+    return cache_probation_room(cache) + kept->limit - MIN(kept->limit, kept->bytes);
 }
 
 uint64_t cache_turnover(const struct cache *cache)

@@ -128,6 +128,9 @@ bool cache_could_keep(struct cache *cache, uint64_t bytes, nanos idle_since);
 /* How many bytes can arrive before the first of them may be pushed out again. */
 uint64_t cache_passing_room(const struct cache *cache);
 
+/* The same for bytes that will not be kept, since the free space is gone or promised to others. */
+uint64_t cache_probation_room(const struct cache *cache);
+
 uint64_t cache_size(const struct cache *cache);
 
 /* The most that can be kept, with all overhead; a file takes cache_footprint(size) of it. */

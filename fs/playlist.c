@@ -112,7 +112,7 @@ static bool window_has_room(struct playlist *playlist, uint64_t size)
             break;
         pass_on(playlist, oldest);
     }
-    uint64_t window = cache_passing_room(playlist->job->fs->cache) / 4 * 3;
+    uint64_t window = cache_probation_room(playlist->job->fs->cache) / 4 * 3;
     return !playlist->passing.len ||
            (playlist->passing.len < PASSING_MAX && playlist->passing_bytes + size <= window);
 }
@@ -138,7 +138,7 @@ static bool offer(struct playlist *playlist, const struct lookup *lookup)
     }
 
     /* Of a file that is larger than the window, readahead fetches each part when its reader gets there. */
-    if (keep || absent <= cache_passing_room(job->fs->cache)) {
+    if (keep || absent <= cache_probation_room(job->fs->cache)) {
         feeder_take(&job->feeder, &lookup->file);
     } else {
         cache_read_ahead(job->fs->cache, &lookup->file, 0, CHUNK_SIZE);
