@@ -154,16 +154,32 @@ static json_t *progress_json(const struct fs_progress *progress)
                      (json_int_t)progress->bytes_done, "files_failed", (json_int_t)progress->files_failed);
 }
 
+/* A job knows paths only within its source, so the source's name goes in front. */
+static void add_message(json_t *messages, const char *label, const char *text)
+{
+    bool named = label && strcmp(label, "/") != 0;
+    char *message = named ? xasprintf("/%s%s%s", label, *text == '/' ? "" : ": ", text) : xstrdup(text);
+
+    json_array_append_new(messages, json_text(message));
+    free(message);
+}
+
 /* The last progress, with "failures" for single files and "errors" for whole sources. */
 static json_t *result_json(const struct work *work, const struct fs_progress *sum)
 {
     json_t *result = progress_json(sum), *failures = json_copy(work->strays), *errors = json_array();
+    bool unpinned_some = false;
 
+    for (size_t i = 0; i < work->share_count; i++)
+        unpinned_some |= work->kind == FS_JOB_UNPIN && !work->shares[i].progress.err;
     for (const struct share *share = work->shares; share < work->shares + work->share_count; share++) {
-        for (size_t i = 0; i < share->progress.failure_count; i++)
-            json_array_append_new(failures, json_text(share->progress.failures[i]));
-        if (share->progress.err)
-            json_array_append_new(errors, json_text(share->progress.error.text));
+        const struct fs_progress *own = &share->progress;
+        char *label = service_source_label(work->call->service, share->export_id);
+        for (size_t i = 0; i < own->failure_count; i++)
+            add_message(failures, label, own->failures[i]);
+        if (own->err && !(own->err == -ENOENT && unpinned_some)) /* `unpin /` needs no pin in every source */
+            add_message(errors, label, own->error.text);
+        free(label);
     }
     json_object_set_new(result, "failures", failures);
     json_object_set_new(result, "errors", errors);

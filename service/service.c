@@ -149,6 +149,18 @@ size_t service_resolve(struct service *service, const char *path, struct target 
     return count;
 }
 
+char *service_source_label(struct service *service, uint64_t export_id)
+{
+    char *label = NULL;
+
+    pthread_mutex_lock(&service->lock);
+    list_each (served, &service->sources, struct served, link)
+        if (served->id == export_id && !label)
+            label = xstrdup(served->label);
+    pthread_mutex_unlock(&service->lock);
+    return label;
+}
+
 bool service_ready(struct service *service)
 {
     return service->ready;

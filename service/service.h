@@ -71,6 +71,10 @@ struct target {
  * targets there are, having stored at most `max`. */
 size_t service_resolve(struct service *service, const char *path, struct target *targets, size_t max);
 
+/* What the status calls the source of a target: its alias, its name, or "/". To be freed; NULL if it is gone.
+ */
+char *service_source_label(struct service *service, uint64_t export_id);
+
 /* The version, "listen", "uptime_seconds", "ready", all of fs_status, "clients", "hit_ratio", "counters",
  * "recent_errors", and what the sections add. It waits for no disk, store or mount. */
 json_t *service_status(struct service *service);

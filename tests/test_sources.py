@@ -42,6 +42,9 @@ def test_named_sources_on_the_command_line(directory, fake, serve):
     assert "127.0.0.1:/near " in server.log and "127.0.0.1:/far " in server.log
     assert "preloaded 2 files" in server.run("preload", "/").stdout
     assert server.status("/far")["path"]["bytes"] == len(b"remote")
+    assert "bucketnfs: /far/absent: " in server.run("pin", "/far/absent", check=False).stderr
+    server.run("pin", "/far")
+    server.run("unpin", "/")
     done = server.run("preload", "/fa", check=False)
     assert done.returncode == 1 and "in no source" in done.stderr
     done = server.run("preload", "--list", "-", input="/near/file\n/elsewhere/file\n/far/file\n", check=False)

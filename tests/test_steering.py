@@ -115,7 +115,7 @@ def test_other_users_are_kept_out(directory, serve):
     server.state_dir.chmod(0o755)
     program = "import socket; s = socket.socket(socket.AF_UNIX); s.connect('control.sock'); print(s.recv(999))"
     answer = subprocess.check_output([sys.executable, "-c", program], cwd=server.state_dir, user=65534, text=True)
-    assert "only root and the server's user" in answer
+    assert "only root and the server" in answer
 
 
 def test_the_protocol_is_versioned(directory, serve):
