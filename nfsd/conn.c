@@ -23,6 +23,11 @@ bool shift_short_of_memory(const struct shift *shift)
     return shift->memory > shift->memory_max;
 }
 
+bool shift_out_of_memory(const struct shift *shift)
+{
+    return shift->memory > shift->memory_max / 2 * 3;
+}
+
 static size_t buffered(const struct conn *conn)
 {
     return conn->input.size + conn->framer.fragments.size + conn->outbox.memory;

@@ -70,6 +70,10 @@ void shift_shed(struct shift *shift);
 
 bool shift_short_of_memory(const struct shift *shift);
 
+/* So far past its share that no further call may wait. Small calls add up, over connections that come and go.
+ */
+bool shift_out_of_memory(const struct shift *shift);
+
 /* Memory that holds the record being dispatched, for the caller to free; NULL if it has to be copied. */
 void *conn_take_record(struct conn *conn, const struct record *record);
 

@@ -109,8 +109,9 @@ void rpc_null(struct rpc_call *call)
 bool rpc_may_defer(const struct rpc_call *call)
 {
     const struct conn *conn = call->conn;
-    return call->deferred || conn->waiting < (shift_short_of_memory(conn->shift) ? WAITING_CALLS_WHEN_SHORT
-                                                                                 : WAITING_CALLS_MAX);
+    unsigned most = shift_short_of_memory(conn->shift) ? WAITING_CALLS_WHEN_SHORT : WAITING_CALLS_MAX;
+
+    return call->deferred || (conn->waiting < most && !shift_out_of_memory(conn->shift));
 }
 
 void rpc_defer(struct rpc_call *call, size_t bytes)
@@ -140,8 +141,8 @@ void rpc_run_op(struct rpc_call *call, void (*answer)(struct rpc_call *call))
     int err = export_id ? exports_check(&call->nfsd->exports, export_id, call->peer, &call->conn->verdicts)
                         : -EBADF;
 
-    /* What changes things is not turned away: its memory slows the connection down instead. */
-    bool may_wait = op->kind >= FS_SETATTR || rpc_may_defer(call);
+    /* What changes things is turned away last: its memory slows the connection down instead. */
+    bool may_wait = op->kind >= FS_SETATTR ? !shift_out_of_memory(call->conn->shift) : rpc_may_defer(call);
 
     call->answer = answer;
     op->done = op_done;

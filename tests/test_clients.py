@@ -154,6 +154,20 @@ def test_a_flood_of_calls_that_wait_for_the_store(fake, server, connect):
     assert_bounded_and_serving(server)
 
 
+@pytest.mark.heavy
+def test_clients_that_leave_waiting_calls_behind(fake, serve):
+    server = serve(fake.fill(FILES), "--allow", "127.0.0.1")  # the default rule would refuse closed sockets
+    nfs = server.mount()
+    nfs.read_file("small")
+    calls = read_call(nfs.resolve("large"), 0, MiB) * 8
+    with fake.hold("GET"):
+        for _ in range(30_000):
+            with socket.create_connection((server.address, server.port)) as peer:
+                peer.sendall(calls)
+        assert server.mount().read_file("small") == b"hello"
+    assert_bounded_and_serving(server)
+
+
 def test_callers_of_the_portmapper_displace_no_client(fake, serve, cleanup):
     port = free_port()
     server = serve(fake, "--portmap", f"127.0.0.1:{port}", wrapper=["prlimit", "--nofile=600"])
