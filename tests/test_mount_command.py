@@ -35,7 +35,7 @@ def test_mount_as_root(run, fake):
         bdi=/sys/class/bdi/$(mountpoint -d '/mnt/my data')
         [ "$(cat $bdi/read_ahead_kb) $(cat $bdi/max_ratio)" = '16384 10' ]
         grep ' nfs ' /proc/mounts | grep nosuid | grep rsize=1048576 | grep -q hard
-        bucketnfs mount {fake.url} '/mnt/my data' 2>&1 | grep -q 'mounted already' || [ ${{PIPESTATUS[1]}} = 0 ]
+        [[ $(bucketnfs mount {fake.url} '/mnt/my data' 2>&1) = *'mounted already'* ]]
 
         : paths under a mount find their server
         bucketnfs status >/dev/null

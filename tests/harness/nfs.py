@@ -318,6 +318,8 @@ class Nfs(Procedures):
     def walk(self, where="", prefix=""):
         """Yields (path, entry) for everything below a directory, parents first."""
         for entry in list(self.entries(where)):
+            if not entry.attributes:  # READDIRPLUS may leave out what it is not sure of
+                entry = entry._replace(attributes=self.stat(entry.handle))
             yield prefix + entry.name, entry
             if entry.attributes.type == DIR:
                 yield from self.walk(entry.handle, f"{prefix}{entry.name}/")
