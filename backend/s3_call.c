@@ -69,6 +69,12 @@ static void attempt_after(struct s3_call *call, nanos pause)
     timer_start(&call->timer, MIN(pause, CANCEL_CHECK), on_pause_timer);
 }
 
+/* The last attempt is made as patience runs out, and no later. */
+static nanos within_patience(const struct s3_call *call, nanos pause)
+{
+    return MIN(pause, call->attempts.deadline - clock_now() + 2 * MILLISECOND);
+}
+
 /* Between half and all of a bound that doubles with each failure. */
 static nanos backoff(unsigned failures, nanos most)
 {
@@ -200,6 +206,8 @@ static void handle_failure(struct s3_call *call)
     } else if (worth_retrying(call)) {
         bool patiently = call->fault.retry == S3_RETRY_PATIENTLY;
         pause = backoff(attempts->failures++, patiently ? 2 * SECOND : 200 * MILLISECOND);
+        if (patiently)
+            pause = within_patience(call, pause);
     } else {
         if (call->outcome.err == -EACCES)
             explain_refusal(call);
@@ -334,7 +342,7 @@ static void on_keys(struct credentials_wait *wait)
     }
     call->outcome = (struct s3_outcome){ wait->err, wait->err == -EACCES, wait->reason };
     if (wait->err == -EAGAIN && !out_of_patience(call))
-        attempt_after(call, backoff(call->attempts.failures++, SECOND));
+        attempt_after(call, within_patience(call, backoff(call->attempts.failures++, SECOND)));
     else
         call->done(call);
 }
