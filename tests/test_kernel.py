@@ -50,9 +50,7 @@ def test_a_read_goes_on_across_kill_and_the_loss_of_the_state_dir(fake, serve, g
     guest.mount(server)
 
     def hold_from(offset):
-        def choose(request):
-            return "hold" if int(request.headers["range"].partition("-")[2]) >= offset else None
-        return fake.fail(choose, "GET")
+        return fake.fail(lambda request: "hold" if request.span.stop > offset else None, "GET")
 
     holds = [hold_from(32 * MiB), hold_from(64 * MiB)]
     reader = guest.python(READ_WITH_A_PAUSE, "/mnt/deep/down/file", "/mnt/many")

@@ -81,11 +81,23 @@ def test_too_many_waiting_calls_are_told_to_come_back(fake, serve):
     assert server.counter("calls_deferred") == 1
 
 
-def test_a_read_is_answered_as_soon_as_its_bytes_are_in(fake, serve):
-    blob, _, nfs, file = open_blob(fake, serve, MiB)
-    fake.fail("stall", "GET", times=1)
-    with fake.hold("GET"):
-        assert nfs.read(file, 0, 4096, patient=False).data == blob[:4096]
+def test_a_read_does_not_wait_for_the_rest_of_its_get(fake, serve):
+    blob, _, nfs, file = open_blob(fake, serve, 64 * MiB)
+    stalled = []
+
+    def never_finish_the_first_long_range(request):
+        if stalled:
+            return "hold" if request.span.start in stalled[0] else None
+        if len(request.span) >= 2 * MiB:
+            stalled.append(request.span)
+            return "stall"
+
+    with fake.fail(never_finish_the_first_long_range, "GET"):
+        for offset in range(0, len(blob), MiB):
+            assert nfs.read(file, offset, patient=False).data == blob[offset:offset + MiB]
+            if stalled and offset in stalled[0]:
+                return
+    pytest.fail("no GET spanned two chunks")
 
 
 @pytest.mark.threads

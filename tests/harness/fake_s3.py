@@ -44,6 +44,12 @@ class Request:
     status: int = 0
     ended: float = None  # set before the reply goes out
 
+    @property
+    def span(self):
+        """The offsets that a ranged GET asks for."""
+        first, last = self.headers["range"].removeprefix("bytes=").split("-")
+        return range(int(first), int(last) + 1)
+
     def matches(self, kind, key):
         if kind is not None and self.kind not in ([kind] if isinstance(kind, str) else kind):
             return False
