@@ -20,6 +20,12 @@ static uint64_t sealed_size(uint32_t end, size_t chunks)
     return end + chunks * sizeof(struct chunk_place) + SEGMENT_TRAILER_SIZE;
 }
 
+/* Writing past the end of a file that someone cut short would turn the lost chunks into zeros. */
+static bool was_cut_short(int fd, uint32_t written)
+{
+    return lseek(fd, 0, SEEK_END) < written;
+}
+
 struct seal {
     struct job job;
     struct cache *cache;
@@ -36,7 +42,8 @@ static void write_index(struct job *job)
 
     /* On failure the next start scans the segment instead. */
     if (fd >= 0) {
-        segment_write_index(fd, seal->end, seal->places, seal->count);
+        if (!was_cut_short(fd, seal->end))
+            segment_write_index(fd, seal->end, seal->places, seal->count);
         close(fd);
     }
 }
@@ -155,8 +162,15 @@ static void write_chunk(struct job *job)
         }
         segment_file_attach(file, fd);
     }
+    if (was_cut_short(file->fd, file->written)) {
+        file->failed = true;
+        append->err = -EIO;
+        return;
+    }
     append->err =
         append->bytes ? segment_write_chunk(file->fd, &append->place, append->bytes) : copy_chunk(append);
+    if (!append->err)
+        file->written = append->place.offset + append->place.len;
 }
 
 static void disk_failed(struct cache *cache, struct segment *segment, int err)

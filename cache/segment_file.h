@@ -28,6 +28,7 @@ struct segment_file {
     int fd;
     void *map; /* never touched: it is there for mincore */
     atomic_bool failed, lacks_nowait;
+    uint32_t written; /* the end of the last chunk appended; the writer thread's */
     struct pool *closer;
     struct job closing;
 };
