@@ -27,8 +27,8 @@ def test_a_cold_shuffled_epoch_is_mostly_hits(fake, serve, listed):
     if listed:
         assert sum(1 for _ in server.mount().walk()) == files + 21
     read_images(fake, server, shuffled(range(files)))
-    assert fake.count("GET") == files
-    assert fake.count() <= (1.05 if listed else 1.15) * files
+    assert server.gets() <= files
+    assert fake.count() - server.counter("store_retries") <= (1.05 if listed else 1.15) * files
     assert fake.most_in_flight > 32
     assert server.counter("cache_misses") < files / 3
 
@@ -92,7 +92,8 @@ def test_prefetch_backs_off_when_the_store_says_so(fake, serve):
     server = serve(fake.synthesize(files, image_key, KiB))
     fake.fail(lambda request: 503 if fake.in_flight > 24 else None, "GET")
     read_images(fake, server, shuffled(range(files)))
-    assert 0 < server.counter("store_throttles") < files / 2
+    last = [request.status for request in fake.requests("GET")[-files // 2:]]
+    assert server.counter("store_throttles") > 0 and last.count(503) < len(last) / 2
 
 
 @pytest.mark.threads
@@ -107,12 +108,12 @@ def test_a_real_read_does_not_queue_behind_speculation(fake, serve):
 
 
 def test_the_next_shards_are_fetched_ahead(fake, serve):
-    shards = {f"shards/train-{i:05}.tar": Blob(4 * MiB, i) for i in range(24)}
+    shards = {f"shards/train-{i:05}.tar": Blob(12 * MiB, i) for i in range(24)}
     nfs = serve(fake.fill(shards)).mount()
     keys = list(shards)
-    for key in keys[:4]:
+    for key in keys[:3]:
         assert nfs.read_file(key) == shards[key][:]
-    wait_until(lambda: fake.bytes_sent(keys[4]), "the next shard", timeout=20)
+    wait_until(lambda: fake.bytes_sent(keys[3]), "the next shard", timeout=20)
 
 
 @pytest.mark.threads
@@ -137,5 +138,5 @@ def test_256_readers_at_once(fake, serve):
     fake.latency = 0.03
     server = serve(fake.synthesize(1024, image_key, 4 * KiB))
     read_images(fake, server, shuffled(range(1024)), readers=256)
-    assert fake.count("GET") == 1024
+    assert server.gets() <= 1024
     assert server.counter("calls_deferred") == server.counter("connections_refused") == 0

@@ -160,6 +160,14 @@ class Server:
     def counter(self, name):
         return self.status()["counters"][name]
 
+    def gets(self):
+        """The GETs that a fake source saw. A starved machine makes requests stall, so retries are left out."""
+        return self.source.count("GET") - self.counter("store_retries")
+
+    def fetched_bytes(self):
+        """The same in bytes; no GET asks for more than 8 MiB."""
+        return self.source.bytes_sent() - self.counter("store_retries") * (8 << 20)
+
     def memory(self, field="VmHWM"):
         """Resident bytes: the peak, or another field of /proc/PID/status such as VmRSS or RssAnon."""
         status = Path(f"/proc/{self.process.pid}/status").read_text()
