@@ -10,6 +10,7 @@ import collections
 import contextlib
 import enum
 import os
+import struct
 import time
 from types import SimpleNamespace
 
@@ -37,7 +38,7 @@ Attributes = collections.namedtuple(
     "Attributes", "type mode nlink uid gid size used rdev fsid fileid atime mtime ctime")
 Before = collections.namedtuple("Before", "size mtime ctime")
 Wcc = collections.namedtuple("Wcc", "before after")
-Entry = collections.namedtuple("Entry", "fileid name cookie attributes handle", defaults=(None, None))
+Entry = collections.namedtuple("Entry", "fileid name cookie attributes handle")
 
 
 class NfsError(Exception):
@@ -78,12 +79,22 @@ def _verifier(reader):
     return reader.fixed(8)
 
 
-def _entry(reader):
-    return Entry(reader.u64(), reader.string(), reader.u64())
+def _entries(reader):
+    """Unrolled, since some tests list millions."""
+    data, entries, more = reader.data, [], reader.bool()
+    at = reader.at
+    while more:
+        fileid, size = struct.unpack_from(">QI", data, at)
+        name = data[at + 12:at + 12 + size].decode(errors="surrogateescape")
+        at += 24 + size + -size % 4
+        cookie, more = struct.unpack_from(">QI", data, at - 12)
+        entries.append(Entry(fileid, name, cookie, None, None))
+    reader.at = at
+    return entries
 
 
-def _entry_plus(reader):
-    return Entry(reader.u64(), reader.string(), reader.u64(), _post_op(reader), _handle(reader))
+def _entries_plus(reader):
+    return reader.chain(lambda r: Entry(r.u64(), r.string(), r.u64(), _post_op(r), _handle(r)))
 
 
 def _fields(**readers):
@@ -95,8 +106,8 @@ def _numbers(layout, names):
                                           **dict(zip(names.split(), reader.unpack(layout))))
 
 
-def _page(entry):
-    return _fields(attributes=_post_op, verifier=_verifier, entries=lambda r: r.chain(entry), eof=Reader.bool)
+def _page(entries):
+    return _fields(attributes=_post_op, verifier=_verifier, entries=entries, eof=Reader.bool)
 
 
 _made = _fields(handle=_handle, attributes=_post_op, wcc=_wcc)
@@ -248,10 +259,10 @@ class Procedures:
                          how)
 
     def readdir(self, directory, cookie=0, verifier=bytes(8), count=65536, **how):
-        return self._nfs(16, directory, u64(cookie) + verifier + u32(count), _page(_entry), how)
+        return self._nfs(16, directory, u64(cookie) + verifier + u32(count), _page(_entries), how)
 
     def readdirplus(self, directory, cookie=0, verifier=bytes(8), count=65536, **how):
-        return self._nfs(17, directory, u64(cookie) + verifier + u32(count, count), _page(_entry_plus), how)
+        return self._nfs(17, directory, u64(cookie) + verifier + u32(count, count), _page(_entries_plus), how)
 
     def fsstat(self, handle, **how):
         return self._nfs(18, handle, b"", _numbers(

@@ -7,6 +7,7 @@ import functools
 import hashlib
 import itertools
 import random
+import re
 import time
 import urllib.parse
 import xml.etree.ElementTree as ElementTree
@@ -16,6 +17,8 @@ from .data import GiB, MiB, Blob
 
 AFTER_ALL = "\U0010ffff"
 META = "x-amz-meta-"
+SYNTHETIC_TIME = 1700000000.25
+PLAIN_NAME = re.compile(r"[\w./-]*", re.ASCII)
 
 
 @dataclasses.dataclass
@@ -99,13 +102,13 @@ class SyntheticKeys:
     """A sorted sequence of keys that are computed when asked for."""
 
     def __init__(self, count, key_of):
-        self.count, self.key_of = count, key_of
+        self.indexes, self.key_of = range(count), key_of
 
     def __len__(self):
-        return self.count
+        return len(self.indexes)
 
     def __getitem__(self, index):
-        return self.key_of(range(self.count)[index])
+        return self.key_of(self.indexes[index])
 
 
 class Model:
@@ -121,12 +124,9 @@ class Model:
         if self.synthetic_size is None:
             return self.objects.get(key)
         at = bisect.bisect_left(self.keys, key)
-        return self.object_at(at) if at < len(self.keys) and self.keys[at] == key else None
-
-    def object_at(self, index):
-        if self.synthetic_size is None:
-            return self.objects[self.keys[index]]
-        return Object(Blob(self.synthetic_size, index), f"{index:032x}", 1700000000.25)
+        if at == len(self.keys) or self.keys[at] != key:
+            return None
+        return Object(Blob(self.synthetic_size, at), str(at), SYNTHETIC_TIME)
 
     def store(self, key, data, etag=None, mtime=None, **details):
         assert self.synthetic_size is None, "a synthetic bucket cannot change"
@@ -164,7 +164,8 @@ class Model:
     def _entries(self, prefix, delimiter, after):
         """Yields (key, index), or (common prefix, None), in order."""
         at = max(bisect.bisect_left(self.keys, prefix), bisect.bisect_right(self.keys, after))
-        while at < len(self.keys) and (key := self.keys[at]).startswith(prefix):
+        end = len(self.keys)
+        while at < end and (key := self.keys[at]).startswith(prefix):
             cut = key.find(delimiter, len(prefix)) if delimiter else -1
             if cut < 0:
                 yield key, at
@@ -188,6 +189,8 @@ class Model:
         return entries[:limit], len(entries) > limit
 
     def _spell(self, name, encoded):
+        if PLAIN_NAME.fullmatch(name):
+            return name
         if encoded:
             return urllib.parse.quote(name).replace("%20", self.quirks.space)
         return "".join(f"&#{ord(letter)};" if letter < " " else letter for letter in escape(name))
@@ -195,10 +198,13 @@ class Model:
     def _listed(self, name, index, encoded):
         if index is None:
             return f"<CommonPrefixes><Prefix>{self._spell(name, encoded)}</Prefix></CommonPrefixes>"
-        found = self.object_at(index)
-        return (f"<Contents><Key>{self._spell(name, encoded)}</Key>"
-                f"<LastModified>{iso_time(found.mtime)}</LastModified><ETag>&quot;{found.etag}&quot;</ETag>"
-                f"<Size>{len(found.data)}</Size><StorageClass>{found.storage_class}</StorageClass></Contents>")
+        if self.synthetic_size is None:
+            found = self.objects[name]
+            size, etag, mtime, storage_class = len(found.data), found.etag, found.mtime, found.storage_class
+        else:
+            size, etag, mtime, storage_class = self.synthetic_size, index, SYNTHETIC_TIME, "STANDARD"
+        return (f"<Contents><Key>{self._spell(name, encoded)}</Key><LastModified>{iso_time(mtime)}</LastModified>"
+                f'<ETag>"{etag}"</ETag><Size>{size}</Size><StorageClass>{storage_class}</StorageClass></Contents>')
 
     def list(self, request):
         query, quirks = request.query, self.quirks
