@@ -31,7 +31,7 @@ bench_sim_store_SOURCES = \
 	bench/store/s3.h \
 	bench/store/writes.c
 
-EXTRA_DIST += bench/run bench/suite
+EXTRA_DIST += bench/run bench/suite docs/performance.md $(wildcard $(srcdir)/docs/*.svg)
 
 .PHONY: bench
 bench: $(BUILT_SOURCES)
