@@ -2,7 +2,9 @@
 
 #include <errno.h>
 #include <semaphore.h>
+#include <sched.h>
 #include <signal.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -14,6 +16,7 @@ struct loop {
     ev_async wake;
     pthread_mutex_t lock;
     struct list posted;
+    atomic_uint waking; /* posters still inside ev_async_send, though their task may have run already */
     struct task stop;
 };
 
@@ -87,6 +90,8 @@ void loop_stop(struct loop **loop)
 {
     loop_post(*loop, &(*loop)->stop, break_loop);
     pthread_join((*loop)->thread, NULL);
+    while ((*loop)->waking)
+        sched_yield();
     ev_loop_destroy((*loop)->ev);
     pthread_mutex_destroy(&(*loop)->lock);
     free(*loop);
@@ -109,9 +114,13 @@ void loop_post(struct loop *loop, struct task *task, void (*run)(struct task *ta
     pthread_mutex_lock(&loop->lock);
     bool first = loop->posted.len == 0;
     list_append(&loop->posted, &task->link);
-    pthread_mutex_unlock(&loop->lock);
     if (first)
+        loop->waking++;
+    pthread_mutex_unlock(&loop->lock);
+    if (first) {
         ev_async_send(loop->ev, &loop->wake);
+        loop->waking--;
+    }
 }
 
 struct call {
