@@ -7,12 +7,19 @@ import signal
 import subprocess
 from pathlib import Path
 
+import pytest
+
 from .libnfs import Libnfs
 from .nfs import Nfs
 from .system import PATH, ROOT, allocated_bytes, free_port, in_parallel, is_listening, need_root, tied_to_us, wait_until
 
 BINARY = Path(os.environ.get("BUCKETNFS", ROOT / "build/bucketnfs")).resolve()
 SANITIZER_REPORT = re.compile(r"(ERROR|WARNING|FATAL): \w+Sanitizer|: runtime error: ")
+
+
+def check_sanitizers(output):
+    if report := SANITIZER_REPORT.search(output):
+        pytest.fail(output[output.rfind("\n", 0, report.start()) + 1:][:8000], pytrace=False)
 
 
 def clean_environment(extra=None):
@@ -34,7 +41,7 @@ def bucketnfs(*arguments, env=None, timeout=120, **options):
     """Run a command to its end. Returns the CompletedProcess, with text for output."""
     done = subprocess.run(tied_to_us([BINARY, *arguments]), env=clean_environment(env), capture_output=True,
                           text=True, errors="replace", timeout=timeout, **options)
-    assert not SANITIZER_REPORT.search(done.stderr), done.stderr
+    check_sanitizers(done.stderr)
     assert done.returncode >= 0, f"killed by signal {-done.returncode}: {done.stderr}"
     return done
 
@@ -112,9 +119,11 @@ class Server:
         """The end of every test: a server that still runs must stop cleanly, and no sanitizer has spoken."""
         for client in self.clients:
             client.close()
-        if self.process:
-            self.stop()
-        assert not SANITIZER_REPORT.search(self.log), self.log
+        try:
+            if self.process:
+                self.stop()
+        finally:
+            check_sanitizers(self.log)
 
     @property
     def log(self):
