@@ -1,8 +1,8 @@
 #include "base/loop.h"
 
 #include <errno.h>
-#include <semaphore.h>
 #include <sched.h>
+#include <semaphore.h>
 #include <signal.h>
 #include <stdatomic.h>
 #include <stdlib.h>
