@@ -23,6 +23,7 @@ include fs/local.mk
 include xdr/local.mk
 include nfsd/local.mk
 include service/local.mk
+include volume/local.mk
 include cli/local.mk
 include tests/local.mk
 include bench/local.mk

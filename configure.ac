@@ -12,9 +12,11 @@ AC_SYS_LARGEFILE
 
 AC_CHECK_PROG([RPCGEN], [rpcgen], [rpcgen])
 AS_IF([test -z "$RPCGEN"], [AC_MSG_ERROR([rpcgen is missing: install rpcsvc-proto])])
+AC_CHECK_PROGS([PROTOC_C], [protoc-c protoc])
+AS_IF([test -z "$PROTOC_C"], [AC_MSG_ERROR([protoc-c is missing: install protobuf-c-compiler])])
 
 PKG_CHECK_MODULES([DEPS], [libtirpc libcurl >= 7.80 openssl >= 3 sqlite3 expat jansson inih libxxhash >= 0.8
-                           libmicrohttpd])
+                           libmicrohttpd libnghttp2 libprotobuf-c])
 AC_SEARCH_LIBS([ev_run], [ev], [], [AC_MSG_ERROR([libev is missing: install libev-dev])])
 AC_SEARCH_LIBS([floor], [m])
 

@@ -52,11 +52,6 @@ void keys_release(struct keys **keys_ref)
     free(keys);
 }
 
-static bool same_text(const char *a, const char *b)
-{
-    return a && b ? strcmp(a, b) == 0 : a == b;
-}
-
 bool keys_equal(const struct keys *a, const struct keys *b)
 {
     return same_text(a->access_key, b->access_key) && same_text(a->secret_key, b->secret_key) &&

@@ -32,6 +32,7 @@ NEVER_NULL void *array_grow(void *array, size_t count, size_t element_size);
 
 bool starts_with(const char *text, const char *prefix);
 bool ends_with(const char *text, const char *suffix);
+bool same_text(const char *a, const char *b); /* NULL equals only NULL */
 
 /* The length of the well-formed UTF-8 character that starts `text`, or 0. */
 size_t utf8_char_len(const char *text, size_t len);

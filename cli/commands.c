@@ -22,6 +22,8 @@ const struct command *const commands[] = {
     &refresh_command,
     &flush_command,
     &locks_command,
+    &docker_plugin_command,
+    &csi_node_command,
     NULL,
 };
 /* clang-format on */

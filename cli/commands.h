@@ -36,6 +36,7 @@ extern const struct command status_command, preload_command, pin_command, unpin_
     refresh_command, flush_command;
 
 extern const struct command locks_command;
+extern const struct command docker_plugin_command, csi_node_command;
 
 extern const struct command *const commands[]; /* ends with NULL */
 

@@ -7,6 +7,7 @@ libbucketnfs_a_SOURCES += \
 	cli/control.c cli/control.h \
 	cli/control_job.c \
 	cli/daemon.c cli/daemon.h \
+	cli/drivers.c \
 	cli/fields.h \
 	cli/help.c cli/help.h \
 	cli/jobs.c cli/jobs.h \

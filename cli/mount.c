@@ -21,6 +21,7 @@
 #include "service/mount_table.h"
 
 #define BUSY_PATIENCE (5 * SECOND)
+#define SYNC_PATIENCE (5 * MINUTE)
 
 struct mounted_server {
     struct server server;
@@ -49,7 +50,7 @@ static int unmount(const char *point, bool server_lives, struct error *error)
             "%s is still in use, so it is detached; programs with files open there will hang until they are "
             "killed",
             point);
-        if (mount_sync(point, error) != 0)
+        if (mount_sync(point, SYNC_PATIENCE, error) != 0)
             log_warn("%s", error->text);
     }
     return mount_detach(point, true, error);

@@ -39,7 +39,7 @@ static void print_server(const json_t *status)
 
 static void print_source(const json_t *source)
 {
-    static const char *const details[] = { "as_of", "volume", "pod" };
+    static const char *const details[] = { "as_of", "volume", "pod", "mountpoint", "problem" };
     const char *name = field_text(source, "name");
 
     say("  %s%s  %s  %s%s", *name == '/' ? "" : "/", name, field_text(source, "url"),

@@ -15,7 +15,6 @@
 
 #define MOUNT_PATIENCE (30 * SECOND)
 #define UNMOUNT_PATIENCE (10 * SECOND)
-#define SYNC_PATIENCE (5 * MINUTE)
 
 #define READ_AHEAD_KB "16384" /* 64 READs in flight, where the default gives 2 */
 #define MAX_RATIO "10"        /* percent of the dirty memory; the server needs the rest to write it out */
@@ -150,10 +149,10 @@ int mount_attach(const struct mount_spec *spec, struct error *error)
     return 0;
 }
 
-int mount_sync(const char *point, struct error *error)
+int mount_sync(const char *point, nanos patience, struct error *error)
 {
     int err =
-        is_nfs_mount(point) ? in_child(call_sync, &(struct mount_call){ .point = point }, SYNC_PATIENCE) : 0;
+        is_nfs_mount(point) ? in_child(call_sync, &(struct mount_call){ .point = point }, patience) : 0;
 
     return err ? error_set(error, err, "cannot sync %s: %s", point, strerror(-err)) : 0;
 }

@@ -6,6 +6,7 @@
 #pragma once
 
 #include "base/address.h"
+#include "base/clock.h"
 
 struct mount_spec {
     struct address server;
@@ -23,7 +24,7 @@ char *mount_options(const struct address *server, bool local_locks);
 int mount_attach(const struct mount_spec *spec, struct error *error);
 
 /* Send the server what this machine's kernel still holds of writes to the mount. */
-int mount_sync(const char *point, struct error *error);
+int mount_sync(const char *point, nanos patience, struct error *error);
 
 /* Unmount; what is not an NFS mount counts as done. Without `force` a mount in use fails with -EBUSY. With
  * it, the mount is detached even if it is in use or its server is dead. */

@@ -1,0 +1,236 @@
+#include "volume/csi_request.h"
+
+#include <errno.h>
+#include <limits.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+
+#include "base/json.h"
+#include "base/text.h"
+#include "base/units.h"
+
+/* What kubelet adds to the attributes, over anything of the same name. */
+#define KUBELET "csi.storage.k8s.io/"
+#define TOKENS KUBELET "serviceAccount.tokens"
+#define STS_AUDIENCE "sts.amazonaws.com"
+
+int csi_check_address(const char *volume_id, const char *path, struct error *error)
+{
+    if (!*volume_id)
+        return error_set(error, -EINVAL, "the volume's id is missing");
+    if (*path != '/' || ends_with(path, "/") || ends_with(path, "/.") || ends_with(path, "/..") ||
+        strlen(path) >= PATH_MAX)
+        return error_set(error, -EINVAL, "the volume's path is missing, or is not a plain absolute one");
+    return 0;
+}
+
+/* NULL where it is missing or empty. */
+static const char *value_in(Csi__Pair *const *pairs, size_t count, const char *key)
+{
+    const char *value = NULL;
+
+    for (size_t i = 0; i < count; i++)
+        if (strcmp(pairs[i]->key, key) == 0)
+            value = pairs[i]->value;
+    return value && *value ? value : NULL;
+}
+
+static const char *attribute(const Csi__PublishRequest *request, const char *key)
+{
+    return value_in(request->volume_context, request->n_volume_context, key);
+}
+
+/* Takes `text`, and returns a copy that lasts as long as the publication. */
+static const char *keep(struct publication *publication, char *text)
+{
+    json_t *string =
+        json_string_nocheck(text_trim(text)); /* `kubectl create secret` keeps a file's newline */
+
+    json_array_append_new(publication->strings, string);
+    free(text);
+    return json_string_value(string);
+}
+
+static const char *secret(const Csi__PublishRequest *request, struct publication *publication,
+                          const char *key)
+{
+    for (size_t i = 0; i < request->n_secrets; i++) {
+        if (strcasecmp(request->secrets[i]->key, key) != 0)
+            continue;
+        const char *value = keep(publication, xstrdup(request->secrets[i]->value));
+        return *value ? value : NULL;
+    }
+    return NULL;
+}
+
+static bool has_secret(const Csi__PublishRequest *request)
+{
+    for (size_t i = 0; i < request->n_secrets; i++)
+        if (!starts_with(request->secrets[i]->key, KUBELET))
+            return true;
+    return false;
+}
+
+static int read_keys(const Csi__PublishRequest *request, struct publication *publication, struct error *error)
+{
+    struct volume_identity *identity = &publication->spec.identity;
+
+    identity->access_key = secret(request, publication, "AWS_ACCESS_KEY_ID");
+    identity->secret_key = secret(request, publication, "AWS_SECRET_ACCESS_KEY");
+    identity->session_token = secret(request, publication, "AWS_SESSION_TOKEN");
+    if (!identity->access_key || !identity->secret_key)
+        return error_set(error, -EINVAL,
+                         "the Secret needs the keys AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY");
+    if (identity->role_arn)
+        return error_set(error, -EINVAL, "a volume takes either a Secret or a role-arn: drop one");
+    return 0;
+}
+
+/* Kubelet sends { AUDIENCE: { "token": ... } } among the attributes or, if asked to, among the secrets. */
+static int read_token(const Csi__PublishRequest *request, struct publication *publication,
+                      struct error *error)
+{
+    const char *text = value_in(request->secrets, request->n_secrets, TOKENS);
+    json_t *tokens = json_loads(text ? text : attribute(request, TOKENS), 0, NULL);
+    json_t *entry = json_object_size(tokens) == 1 ? json_object_iter_value(json_object_iter(tokens))
+                                                  : json_object_get(tokens, STS_AUDIENCE);
+    const char *token = json_string_at(entry, "token");
+
+    if (token)
+        publication->spec.identity.token = keep(publication, xstrdup(token));
+    json_decref(tokens);
+    return token ? 0
+                 : error_set(error, -EINVAL,
+                             "role-arn needs the pod's token: the CSIDriver must have tokenRequests for the "
+                             "audience " STS_AUDIENCE);
+}
+
+/* Whoever may make pods in a namespace can use all its Secrets, but a role is given to a service account. */
+static int read_identity(const Csi__PublishRequest *request, struct publication *publication,
+                         struct error *error)
+{
+    const char *namespace = attribute(request, KUBELET "pod.namespace");
+    const char *account = attribute(request, KUBELET "serviceAccount.name");
+
+    publication->spec.tenant = namespace;
+    if (has_secret(request))
+        return read_keys(request, publication, error);
+    if (!publication->spec.identity.role_arn)
+        return 0;
+    if (namespace && account)
+        publication->spec.tenant = keep(publication, xasprintf("%s/%s", namespace, account));
+    return read_token(request, publication, error);
+}
+
+static int read_attributes(const Csi__PublishRequest *request, struct volume_spec *spec, struct error *error)
+{
+    for (size_t i = 0; i < request->n_volume_context; i++) {
+        const Csi__Pair *pair = request->volume_context[i];
+        if (starts_with(pair->key, KUBELET) || starts_with(pair->key, "storage.kubernetes.io/"))
+            continue;
+        if (strcasecmp(pair->key, "role-arn") == 0 || strcasecmp(pair->key, "role_arn") == 0)
+            spec->identity.role_arn = pair->value;
+        else if (json_object_set_new(spec->options, pair->key, json_string(pair->value)) != 0)
+            return error_set(error, -EINVAL, "the attribute %.64s is not UTF-8", pair->key);
+    }
+    return 0;
+}
+
+static int read_mount_flag(const char *flag, struct volume_spec *spec, struct error *error)
+{
+    static const char *const harmless[] = { "ro", "rw", "noatime", "nosuid", "nodev" };
+
+    spec->read_only |= strcmp(flag, "ro") == 0;
+    for (size_t i = 0; i < ARRAY_LEN(harmless); i++)
+        if (strcmp(flag, harmless[i]) == 0)
+            return 0;
+    return error_set(error, -EINVAL, "the mount option '%.*s' is not taken: put options in volumeAttributes",
+                     (int)MIN(strcspn(flag, "="), 64), flag);
+}
+
+static int read_group(const char *text, struct volume_spec *spec, struct error *error)
+{
+    uint64_t group = 0;
+
+    spec->has_group = *text != '\0';
+    if (spec->has_group && parse_number(text, 10, UINT32_MAX - 1, &group, NULL) != 0)
+        return error_set(error, -EINVAL, "fsGroup '%.64s' is not the number of a group", text);
+    spec->group = (uint32_t)group;
+    return 0;
+}
+
+static int read_capability(const Csi__VolumeCapability *capability, struct volume_spec *spec,
+                           struct error *error)
+{
+    if (capability && capability->block)
+        return error_set(error, -ENOTSUP, "a bucket is no block device: use volumeMode Filesystem");
+    if (!capability || !capability->mount)
+        return error_set(error, -EINVAL, "the volume's capability is missing");
+
+    Csi__AccessMode__Mode mode = capability->access_mode ? capability->access_mode->mode : 0;
+    spec->read_only |= mode == CSI__ACCESS_MODE__MODE__SINGLE_NODE_READER_ONLY ||
+                       mode == CSI__ACCESS_MODE__MODE__MULTI_NODE_READER_ONLY;
+
+    int err = read_group(capability->mount->volume_mount_group, spec, error);
+    for (size_t i = 0; i < capability->mount->n_mount_flags && !err; i++)
+        err = read_mount_flag(capability->mount->mount_flags[i], spec, error);
+    return err;
+}
+
+/* An inline volume's id is a hash, but kubelet's path ends in /NAME/mount. */
+static char *volume_name(const Csi__PublishRequest *request)
+{
+    const char *path = request->target_path, *end = strrchr(path, '/');
+    const char *slash = memrchr(path, '/', (size_t)(end - path));
+
+    if (!slash || !strstr(path, "/kubernetes.io~csi/") || strcmp(end, "/mount") != 0)
+        return xstrdup(request->volume_id);
+    return xstrndup(slash + 1, (size_t)(end - slash - 1));
+}
+
+static void read_names(const Csi__PublishRequest *request, struct publication *publication)
+{
+    const char *namespace = attribute(request, KUBELET "pod.namespace");
+    const char *pod = attribute(request, KUBELET "pod.name");
+    const char *volume = keep(publication, volume_name(request));
+    struct volume_spec *spec = &publication->spec;
+
+    spec->alias = volume;
+    json_object_set_new(spec->details, "volume", json_text(volume));
+    json_object_set_new(spec->details, "volume_id", json_text(request->volume_id));
+    if (!namespace || !pod)
+        return;
+    pod = keep(publication, xasprintf("%s/%s", namespace, pod));
+    spec->alias = keep(publication, xasprintf("%s/%s", pod, volume));
+    json_object_set_new(spec->details, "pod", json_text(pod));
+}
+
+int publication_read(const Csi__PublishRequest *request, struct publication *publication, struct error *error)
+{
+    struct volume_spec *spec = &publication->spec;
+
+    *publication = (struct publication){ .strings = json_array() };
+    spec->key = request->target_path;
+    spec->options = json_object();
+    spec->details = json_object();
+    spec->read_only = request->readonly;
+
+    int err = csi_check_address(request->volume_id, request->target_path, error);
+    if (!err)
+        err = read_capability(request->volume_capability, spec, error);
+    if (!err)
+        err = read_attributes(request, spec, error);
+    if (!err)
+        err = read_identity(request, publication, error);
+    if (!err)
+        read_names(request, publication);
+    return err;
+}
+
+void publication_free(struct publication *publication)
+{
+    json_decref(publication->spec.options);
+    json_decref(publication->spec.details);
+    json_decref(publication->strings);
+}

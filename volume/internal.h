@@ -1,0 +1,65 @@
+/* What the files behind volume/manager.h share. */
+#pragma once
+
+#include "volume/manager.h"
+#include "volume/warmer.h"
+
+/* The gravest first. */
+enum problem { PROBLEM_NOT_SERVED, PROBLEM_KEYS, PROBLEM_WARMING, PROBLEM_KINDS };
+
+struct volume {
+    struct volumes *volumes;
+    char *key;
+
+    /* The claimant's. */
+    bool served;
+    struct warmer *warmer;
+
+    /* Changed under the lock. The claimant may read `record` and `writable` without it. */
+    struct link link;
+    bool claimed;
+    struct volume_record record; /* zeroed until the volume exists */
+    char *alias, *url;
+    bool writable;
+    char *problems[PROBLEM_KINDS];
+};
+
+struct volumes {
+    struct service *service;
+    const struct volume_policy *policy;
+    char *dir;
+
+    pthread_mutex_t lock; /* held only briefly */
+    pthread_cond_t released;
+    struct list all;
+};
+
+/* With the lock held. */
+struct volume *volumes_find(struct volumes *volumes, const char *key);
+
+/* Store `changed`, which may point into the volume's record, and make it that record. */
+int volume_commit(struct volume *volume, const struct volume_record *changed, struct error *error);
+
+/* Serve an existing volume, if that failed when it was loaded. */
+int volume_revive(struct volume *volume, struct error *error);
+
+/* Start its preload and pin afresh. */
+void volume_warm(struct volume *volume);
+
+/* Log it and show it in the status, until it is set to NULL. Any thread. */
+void volume_set_problem(struct volume *volume, enum problem kind, const char *text);
+
+/* Bring its entry in the status up to date. */
+void volume_describe(struct volume *volume);
+
+/* What stands for the spec's identity in the cache, or NULL if it has none. To be freed. */
+char *volume_identity_label(struct volumes *volumes, const struct volume_spec *spec);
+
+/* Take new keys or a new token. Fails only if they cannot be stored. */
+int volume_rekey(struct volume *volume, const struct volume_identity *identity, struct error *error);
+
+/* Match a loaded volume with the mount table. Fails if its mount expects the server on another port. */
+int volume_adopt_mount(struct volume *volume, struct error *error);
+
+/* Unmount, whoever uses it, then wait for what was written to reach the store. */
+int volume_wind_down(struct volume *volume, struct error *error);

@@ -1,0 +1,223 @@
+/* Mounting volumes, and taking them down without losing a write.
+ *
+ * The mount table is the truth. A record names its mount point before the mount is made and until it is
+ * gone, so a crash at any step leaves no mount without an owner. */
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "fs/job.h"
+#include "service/mount.h"
+#include "service/mount_table.h"
+#include "volume/internal.h"
+
+/* Together they stay within the minute that Docker gives a call. Uploads go on after that. */
+#define SYNC_PATIENCE (20 * SECOND)
+#define FLUSH_PATIENCE (20 * SECOND)
+
+/* As the mount table would spell it. Only the parent is looked at, since a mount may hang. */
+static char *resolve_point(const char *point)
+{
+    const char *name = strrchr(point, '/');
+    char *parent = xstrndup(point, (size_t)(name - point) + 1), *real = realpath(parent, NULL);
+    char *resolved = real ? xasprintf("%s%s", real[1] ? real : "", name) : xstrdup(point);
+
+    free(real);
+    free(parent);
+    return resolved;
+}
+
+/* The port that the volume's own mount at `point` talks to, or 0 if there is none. */
+static uint16_t mounted_port(const struct volume *volume, const char *point)
+{
+    struct mount_table table;
+
+    mount_table_read(&table);
+    const struct nfs_mount *mount = mount_table_find(&table, point);
+    uint16_t port =
+        mount && strcmp(mount->export_path + 1, volume->record.export_name) == 0 ? mount->port : 0;
+    mount_table_free(&table);
+    return port;
+}
+
+static int commit_mount(struct volume *volume, const char *point, json_t *users, struct error *error)
+{
+    struct volume_record changed = volume->record;
+
+    if (same_text(point, changed.point) && (users ? json_equal(users, changed.users) : !point))
+        return 0;
+    changed.point = point;
+    changed.users = users;
+    return volume_commit(volume, &changed, error);
+}
+
+int volume_adopt_mount(struct volume *volume, struct error *error)
+{
+    struct address address = service_address(volume->volumes->service);
+    const char *point = volume->record.point;
+    uint16_t port = point ? mounted_port(volume, point) : 0;
+
+    if (!port) /* the machine has restarted, and its users are gone */
+        return commit_mount(volume, NULL, NULL, error);
+    if (port != address_port(&address))
+        return error_set(error, -EINVAL, "%s is mounted from port %u: keep that port in --listen while it is",
+                         point, port);
+    return 0;
+}
+
+/* A mount that is busy still works. One that fails otherwise is dead, and has nothing left to lose. */
+static int detach(const char *point, struct error *error)
+{
+    int err = mount_detach(point, false, error);
+
+    return err && err != -EBUSY ? mount_detach(point, true, error) : err;
+}
+
+static int remove_point(const char *point, struct error *error)
+{
+    int err = detach(point, error);
+
+    if (!err && rmdir(point) != 0 && errno != ENOENT)
+        return error_set(error, -errno, "cannot remove %s: %s", point, strerror(errno));
+    return err;
+}
+
+int volume_clear_point(const char *point, struct error *error)
+{
+    char *resolved = resolve_point(point);
+    int err = remove_point(resolved, error);
+
+    free(resolved);
+    return err;
+}
+
+static int make_point(const char *point, struct error *error)
+{
+    struct stat info;
+
+    if (mkdir(point, 0750) != 0 && errno != EEXIST)
+        return error_set(error, -errno, "cannot make %s: %s", point, strerror(errno));
+    if (lstat(point, &info) != 0 || !S_ISDIR(info.st_mode))
+        return error_set(error, -ENOTDIR, "cannot mount on %s: it is no directory", point);
+    return 0;
+}
+
+static int attach(struct volume *volume, struct error *error)
+{
+    char *export_path = xasprintf("/%s", volume->record.export_name);
+    struct mount_spec spec = {
+        .server = service_address(volume->volumes->service),
+        .export_path = export_path,
+        .point = volume->record.point,
+        .writable = volume->writable,
+    };
+    int err = detach(spec.point, error); /* what a lost state dir left there */
+
+    if (!err)
+        err = make_point(spec.point, error);
+    if (!err)
+        err = mount_attach(&spec, error);
+    free(export_path);
+    return err;
+}
+
+static int mount_for(struct volume *volume, const char *point, const char *user, struct error *error)
+{
+    bool mounted = mounted_port(volume, point) != 0;
+    json_t *users = mounted ? json_copy(volume->record.users) : json_object();
+
+    json_object_set_new(users, user, json_true());
+    int err = commit_mount(volume, point, users, error);
+    json_decref(users);
+    if (err || mounted)
+        return err;
+
+    err = attach(volume, error);
+    if (!err)
+        volume_warm(volume);
+    else if (remove_point(volume->record.point, NULL) == 0 || !mounted_port(volume, volume->record.point))
+        commit_mount(volume, NULL, NULL, NULL);
+    return err;
+}
+
+int volume_mount(struct volume *volume, const char *point, const char *user, struct error *error)
+{
+    char *resolved = resolve_point(point);
+    int err = volume_revive(volume, error);
+
+    if (!err)
+        err = mount_for(volume, resolved, user, error);
+    free(resolved);
+    return err;
+}
+
+static int flush(struct volume *volume, struct error *error)
+{
+    struct fs_progress progress;
+
+    if (!volume->writable)
+        return 0;
+
+    struct fs_job *job = fs_job_start(service_fs(volume->volumes->service), volume->record.export_id,
+                                      FS_JOB_FLUSH, (const char *[]){ "/" }, 1);
+    fs_job_wait(job, FLUSH_PATIENCE, &progress);
+    int err = progress.finished ? progress.err : -EAGAIN;
+    if (err)
+        error_set(error, err,
+                  "writes to volume %s are not all in the bucket yet; they are kept and retried: %s",
+                  volume->alias,
+                  progress.failure_count ? progress.failures[0]
+                  : progress.finished    ? progress.error.text
+                                         : "`bucketnfs status` shows how far they are");
+    fs_job_end(&job);
+    return err;
+}
+
+/* Other namespaces may hold the mount too, and then unmounting alone would write nothing back. */
+static int unmount(struct volume *volume, struct error *error)
+{
+    const char *point = volume->record.point;
+    int err = point && volume->writable ? mount_sync(point, SYNC_PATIENCE, error) : 0;
+
+    if (!err && point)
+        err = remove_point(point, error);
+    return err ? err : commit_mount(volume, NULL, NULL, error);
+}
+
+int volume_unmount(struct volume *volume, const char *user, struct error *error)
+{
+    json_t *users = json_copy(volume->record.users);
+
+    json_object_del(users, user);
+    int err = commit_mount(volume, volume->record.point, users, error);
+    if (!err && !json_object_size(users))
+        err = unmount(volume, error);
+    json_decref(users);
+    return err ? err : flush(volume, error);
+}
+
+static bool may_hold_writes(const struct volume *volume)
+{
+    struct volume_settings settings;
+
+    /* Options are all set before the policy can object to them. */
+    volume_settings_make(volume->volumes->policy, &volume->record, &settings, NULL);
+    bool writable = settings.options.export.writable;
+    options_free(&settings.options);
+    return writable;
+}
+
+int volume_wind_down(struct volume *volume, struct error *error)
+{
+    struct error reason;
+    bool served = volume_revive(volume, &reason) == 0;
+    int err = unmount(volume, error);
+
+    if (!err && !served && may_hold_writes(volume))
+        return error_set(error, -EAGAIN,
+                         "volume %s may hold writes, so it is kept until it can be served: %s", volume->alias,
+                         reason.text);
+    return err ? err : flush(volume, error);
+}

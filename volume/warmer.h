@@ -1,0 +1,22 @@
+/* Pins and preloads a volume in the background, so that no mount waits for that. */
+#pragma once
+
+#include "fs/fs.h"
+
+struct warm_plan {
+    struct fs *fs;
+    uint64_t export_id;
+    const char *pin, *preload; /* paths, or NULL */
+
+    /* Called on the warmer's thread. */
+    void (*failed)(void *context, const char *reason);
+    void *context;
+};
+
+struct warmer;
+
+/* Copies the plan. Returns NULL if there is nothing in it to do. */
+struct warmer *warmer_start(const struct warm_plan *plan);
+
+/* Takes NULL too. A pin that was accepted goes on loading. */
+void warmer_stop(struct warmer **warmer);
