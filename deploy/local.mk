@@ -1,4 +1,5 @@
 EXTRA_DIST += deploy/monitoring deploy/systemd
+EXTRA_DIST += .dockerignore deploy/Containerfile deploy/image-root deploy/helm deploy/kubernetes
 
 # Named one by one, since building the package leaves more in there.
 EXTRA_DIST += \

@@ -1,0 +1,106 @@
+{{/* What the driver and the server share. A template takes (list $ PART), where PART is "csi" or "server". */}}
+
+{{- define "bucketnfs.name" -}}
+{{- $release := (first .).Release.Name -}}
+{{- $prefix := contains "bucketnfs" $release | ternary $release (print $release "-bucketnfs") -}}
+{{ $prefix | trunc 44 | trimSuffix "-" }}-{{ last . }}
+{{- end }}
+
+{{- define "bucketnfs.selector" -}}
+app.kubernetes.io/name: bucketnfs
+app.kubernetes.io/instance: {{ (first .).Release.Name | quote }}
+app.kubernetes.io/component: {{ last . }}
+{{- end }}
+
+{{/* Takes (list $ PART SUFFIX), with an optional suffix for the name. */}}
+{{- define "bucketnfs.metadata" -}}
+name: {{ include "bucketnfs.name" (slice . 0 2) }}{{ slice . 2 | join "" }}
+namespace: {{ (first .).Release.Namespace | quote }}
+labels:
+  {{- include "bucketnfs.selector" (slice . 0 2) | nindent 2 }}
+{{- end }}
+
+{{- define "bucketnfs.clusterSecret" -}}
+{{ (first .).Values.cluster.existingSecret | default (include "bucketnfs.name" (list (first .) "cluster")) }}
+{{- end }}
+
+{{- define "bucketnfs.pod" -}}
+{{- $values := get (first .).Values (last .) -}}
+serviceAccountName: {{ include "bucketnfs.name" . }}
+enableServiceLinks: false
+{{- with (first .).Values.image.pullSecrets }}
+imagePullSecrets:
+  {{- toYaml . | nindent 2 }}
+{{- end }}
+{{- range $field, $value := pick $values "priorityClassName" "nodeSelector" "affinity" "tolerations" }}
+{{- if $value }}
+{{ dict $field $value | toYaml }}
+{{- end }}
+{{- end }}
+{{- end }}
+
+{{/* Takes (list $ PART ENV), with a list of variables that come before the user's. */}}
+{{- define "bucketnfs.container" -}}
+{{- $image := (first .).Values.image -}}
+{{- $values := get (first .).Values (index . 1) -}}
+name: bucketnfs
+image: {{ print $image.repository ":" ($image.tag | default (first .).Chart.AppVersion) | quote }}
+imagePullPolicy: {{ $image.pullPolicy }}
+{{ pick $values "resources" | toYaml }}
+{{- with concat (last .) $values.env }}
+env:
+  {{- toYaml . | nindent 2 }}
+{{- end }}
+{{- with $values.credentialsSecret }}
+envFrom:
+  - secretRef: {name: {{ quote . }}}
+{{- end }}
+terminationMessagePolicy: FallbackToLogsOnError
+startupProbe:
+  httpGet: {path: /readyz, port: metrics}
+  periodSeconds: 1
+  timeoutSeconds: 5
+  failureThreshold: 600
+readinessProbe:
+  httpGet: {path: /readyz, port: metrics}
+  timeoutSeconds: 5
+livenessProbe:
+  httpGet: {path: /healthz, port: metrics}
+  timeoutSeconds: 10
+  failureThreshold: 6
+{{- end }}
+
+{{/* Takes (list $ PART PORT). */}}
+{{- define "bucketnfs.clusterArguments" -}}
+{{- $root := first . -}}
+{{- if $root.Values.cluster.enabled }}
+- --cluster=dns://{{ include "bucketnfs.name" (initial .) }}-pods.{{ $root.Release.Namespace }}.svc.{{ $root.Values.cluster.domain }}
+- --peer-listen=:{{ last . }}
+- --cluster-secret-file=/etc/bucketnfs/cluster/secret
+{{- end }}
+{{- end }}
+
+{{- define "bucketnfs.secretMounts" -}}
+{{- if (first .).Values.cluster.enabled }}
+- {name: cluster, mountPath: /etc/bucketnfs/cluster, readOnly: true}
+{{- end }}
+{{- if (get (first .).Values (last .)).filesSecret }}
+- {name: files, mountPath: /etc/bucketnfs/files, readOnly: true}
+{{- end }}
+{{- end }}
+
+{{- define "bucketnfs.secretVolumes" -}}
+{{- if (first .).Values.cluster.enabled }}
+- name: cluster
+  secret:
+    secretName: {{ include "bucketnfs.clusterSecret" . | quote }}
+    items: [{key: {{ last . }}, path: secret}]
+    defaultMode: 256 # 0400
+{{- end }}
+{{- with (get (first .).Values (last .)).filesSecret }}
+- name: files
+  secret:
+    secretName: {{ quote . }}
+    defaultMode: 256 # 0400
+{{- end }}
+{{- end }}

@@ -1,0 +1,88 @@
+# `options` and `sources` take the options of bucketnfs(8), without their dashes. Quote modes: file-mode: "0664".
+
+image:
+  repository: bucketnfs # where you pushed what deploy/Containerfile builds
+  tag: "" # default: the chart's appVersion
+  pullPolicy: IfNotPresent
+  pullSecrets: [] # as in [{name: my-registry}]
+
+# The driver's pods pool their caches, and so do the server's replicas.
+cluster:
+  enabled: true
+  # A Secret with the keys `csi` and `server`, each 32 or more random bytes. Without one, the chart makes its own and
+  # keeps it across upgrades. Name one if you deploy what `helm template` prints, which differs each time.
+  existingSecret: ""
+  domain: cluster.local
+
+# Needs the Prometheus operator.
+serviceMonitor:
+  enabled: false
+  labels: {}
+
+# A privileged pod on each node, which serves and mounts that node's volumes. One release in a cluster may enable it.
+csi:
+  enabled: true
+  kubeletDir: /var/lib/kubelet
+  stateDir: /var/lib/bucketnfs-csi # on the node: volumes, their keys and their staged writes
+  cache:
+    size: "" # such as 500G; default: half of what is free
+    hostPaths: [] # a directory on each disk to use; default: in stateDir
+    tmpfs: false # keep it in memory instead. Needs a size, which counts against the pod's memory limit.
+  # Volumes without keys may use the driver's own identity at or below these, as in [s3://sets/public].
+  # Whoever can create a pod in any namespace then has that access.
+  nodeIdentity:
+    readSources: []
+    writeSources: []
+  options: {} # those for each source are the volumes' defaults
+  # In the node's network. Live mounts hold on to the NFS port, which is on loopback.
+  ports: {nfs: 20491, metrics: 20492, peers: 20493}
+  tokenAudience: sts.amazonaws.com # of the pod's token, for a volume with role-arn
+  credentialsSecret: "" # its keys become environment variables, such as AWS_ACCESS_KEY_ID
+  filesSecret: "" # its keys become files in /etc/bucketnfs/files, for ca-bundle and the like
+  env: []
+  serviceAccountAnnotations: {}
+  podAnnotations: {}
+  resources:
+    requests: {cpu: 100m, memory: 256Mi}
+  priorityClassName: system-node-critical
+  nodeSelector: {kubernetes.io/os: linux}
+  affinity: {}
+  tolerations: [{operator: Exists}]
+  updateStrategy:
+    type: RollingUpdate
+
+# An unprivileged NFS server behind a Service, for plain `nfs:` volumes and for machines outside the cluster.
+server:
+  enabled: false
+  replicas: 1 # at most 1 if any source is writable
+  # Clients mount /NAME:
+  #   data: {source: s3://sets/imagenet, metadata-ttl: never}
+  sources: {}
+  options: {} # for the whole server, and the defaults of all sources
+  allow: [] # required: the networks that the nodes' connections come from, as in [10.0.0.0/16]
+  service:
+    type: ClusterIP
+    clusterIP: "" # fix it: nodes mount by address, and live mounts cannot follow a change
+    annotations: {}
+  ports: {metrics: 20492, peers: 20493}
+  networkPolicy:
+    enabled: true
+    metricsFrom: [{namespaceSelector: {}}]
+  persistence: # the state dir: cache, inode table and staged writes
+    enabled: true # otherwise an emptyDir
+    size: 100Gi
+    storageClass: "" # default: the cluster's
+  terminationGracePeriodSeconds: 600 # a stop uploads first
+  credentialsSecret: "" # its keys become environment variables, such as AWS_ACCESS_KEY_ID
+  filesSecret: "" # its keys become files in /etc/bucketnfs/files, for passwd-file, ca-bundle and the like
+  env: []
+  serviceAccountAnnotations: {}
+  podAnnotations: {}
+  resources:
+    requests: {cpu: 500m, memory: 512Mi}
+  priorityClassName: ""
+  nodeSelector: {kubernetes.io/os: linux}
+  affinity: {}
+  tolerations: []
+  updateStrategy:
+    type: RollingUpdate

@@ -1,0 +1,131 @@
+"""What the Helm chart renders and what it refuses. test_kubernetes.py runs it."""
+import json
+import re
+import subprocess
+
+import pytest
+import yaml
+
+from harness import ROOT, bucketnfs, need_program
+from harness.server import clean_environment
+
+pytestmark = pytest.mark.heavy
+
+CHART = ROOT / "deploy/helm/bucketnfs"
+
+
+def helm_template(values):
+    return subprocess.run([need_program("helm"), "template", "team", CHART, "--namespace=storage", "--values=-"],
+                          input=json.dumps(values), env=clean_environment(), capture_output=True, text=True)
+
+
+def render(values):
+    """{(kind, the end of its name): object}"""
+    done = helm_template(values)
+    assert done.returncode == 0, done.stderr
+    return {(item["kind"], item["metadata"]["name"].removeprefix("team-bucketnfs-")): item
+            for item in yaml.safe_load_all(done.stdout) if item}
+
+
+def server(source=None, **values):
+    return {"server": {"enabled": True, "allow": ["10.0.0.0/16"],
+                       "sources": {"data": {"source": "s3://data", **(source or {})}}, **values}}
+
+
+def pod_of(workload):
+    spec = workload["spec"]["template"]["spec"]
+    return spec, spec["containers"][0]
+
+
+def test_the_manifest_is_current():
+    need_program("helm")
+    rendered = subprocess.check_output([ROOT / "deploy/kubernetes/render"], env=clean_environment(), text=True)
+    assert rendered == (ROOT / "deploy/kubernetes/bucketnfs.yaml").read_text(), "run deploy/kubernetes/render"
+    assert "kind: Secret" not in rendered
+
+
+def test_the_chart_names_the_programs_version():
+    assert yaml.safe_load((CHART / "Chart.yaml").read_text())["appVersion"] in bucketnfs("--version").stdout.split()
+
+
+@pytest.mark.parametrize("values, cause", [
+    (server({"writable": True}, replicas=2), "may not balance"),
+    (server({"writable": "Yes"}, replicas=2), "may not balance"),
+    (server({"write-through": 1}, replicas=2), "may not balance"),
+    (server(options={"writable": "on"}, replicas=2), "may not balance"),
+    (server({"writable": ""}, options={"writable": "on"}, replicas=2), "may not balance"),
+    (server({"Write_Through": True}, replicas=2), "lower case"),
+    (server({"region": "x\nwritable = yes"}, replicas=2), "one line"),
+    (server({"writable": True}, persistence={"enabled": False}), "would vanish"),
+    (server({"file-mode": 0o644}), "in quotes"),
+    (server({"source": None}), "needs a source"),
+    (server(options={"listen": ":1"}), "sets listen itself"),
+    (server(options={"allow": "0.0.0.0/0"}), "use server.allow"),
+    (server(sources={}), "server.sources is empty"),
+    (server(sources={"a]b": {"source": "s3://data"}}), "cannot name a source"),
+    (server(allow=[]), "server.allow must list"),
+    ({"csi": {"cache": {"tmpfs": True}}}, "needs csi.cache.size"),
+])
+def test_a_harmful_or_incomplete_setting_is_refused(values, cause):
+    done = helm_template(values)
+    assert done.returncode != 0 and cause in done.stderr
+
+
+@pytest.mark.parametrize("values", [
+    server({"writable": True}),
+    server({"write-through": True}, persistence={"enabled": False}),
+    server({"writable": False}, options={"write-through": True}, replicas=2),
+])
+def test_a_safe_use_of_writes_is_accepted(values):
+    assert ("StatefulSet", "server") in render(values)
+
+
+def test_the_server_reads_the_values_as_they_were_written(directory, serve, tmp_path):
+    directory.put("it's # a name/file", b"data")
+    source = {"source": f"{directory.path}/it's # a name", "uid": 1000680000, "file-mode": "0640"}
+    config = render(server(source, allow=["127.0.0.1", "10.0.0.0/16"], options={"gid": 0, "prefetch": False}))
+    (tmp_path / "conf").write_text(config["ConfigMap", "server"]["data"]["bucketnfs.conf"])
+    nfs = serve(None, "--config", tmp_path / "conf").mount("/data")
+    assert nfs.read_file("file") == b"data"
+    attributes = nfs.stat("file")
+    assert (attributes.uid, attributes.gid, attributes.mode) == (1000680000, 0, 0o640)
+
+
+def test_the_network_policy_admits_the_networks_of_all_sources():
+    policy = render(server({"allow": "10.2.0.0/16, fd00::1"}, allow=["10.0.0.7"]))["NetworkPolicy", "server"]
+    networks = [peer["ipBlock"]["cidr"] for peer in policy["spec"]["ingress"][0]["from"]]
+    assert networks == ["10.0.0.7/32", "10.2.0.0/16", "fd00::1/128"]
+
+
+def test_the_drivers_settings_reach_its_pod():
+    spec, container = pod_of(render({"csi": {
+        "cache": {"size": "2T", "hostPaths": ["/nvme0/cache", "/nvme1/cache"]}, "kubeletDir": "/data/kubelet/",
+        "nodeIdentity": {"readSources": ["s3://a", "s3://b/$(HOME)"]}, "options": {"metadata-ttl": "never"},
+    }})["DaemonSet", "csi"])
+    assert {"--cache-size=2T", "--node-identity-sources=s3://a,s3://b/$$(HOME)", "--metadata-ttl=never",
+            "--kubelet-csi-socket=/data/kubelet/plugins/csi.bucketnfs.dev/csi.sock"} <= set(container["args"])
+    on_node = {volume["name"]: volume.get("hostPath", {}).get("path") for volume in spec["volumes"]}
+    mounted = {mount["mountPath"]: on_node[mount["name"]] for mount in container["volumeMounts"]}
+    cache_dirs = re.findall(r"--cache-dir=(\S+)", " ".join(container["args"]))
+    assert [mounted[path] for path in cache_dirs] == ["/nvme0/cache", "/nvme1/cache"]
+    assert mounted["/data/kubelet/pods"] == "/data/kubelet/pods"
+
+
+def test_each_release_has_secrets_of_its_own_unless_it_pools_nothing():
+    first, second = (render({})["Secret", "cluster"]["data"] for _ in range(2))
+    assert len({*first.values(), *second.values()}) == 4
+    alone = render({**server(), "cluster": {"enabled": False}})
+    assert ("Secret", "cluster") not in alone
+    for workload in alone["DaemonSet", "csi"], alone["StatefulSet", "server"]:
+        assert "cluster" not in json.dumps(pod_of(workload)).replace("ClusterFirst", "")
+
+
+def test_each_service_monitor_finds_one_metrics_port():
+    objects = render({**server(), "serviceMonitor": {"enabled": True, "labels": {"release": "prometheus"}}})
+    for part in "csi", "server":
+        monitor = objects["ServiceMonitor", part]
+        assert monitor["metadata"]["labels"]["release"] == "prometheus"
+        assert [name for (kind, name), item in objects.items() if kind == "Service"
+                and monitor["spec"]["selector"]["matchLabels"].items() <= item["metadata"]["labels"].items()
+                for port in item["spec"]["ports"] if port["name"] == monitor["spec"]["endpoints"][0]["port"]
+                ] == [f"{part}-pods"]
