@@ -22,3 +22,11 @@ tests_unit_test_s3_site_LDADD = $(LDADD) $(CMOCKA_LIBS)
 unit_tests += tests/unit/test_units tests/unit/test_options
 tests_unit_test_units_LDADD = $(LDADD) $(CMOCKA_LIBS)
 tests_unit_test_options_LDADD = $(LDADD) $(CMOCKA_LIBS)
+
+unit_tests += tests/unit/test_cache_tables tests/unit/test_framer tests/unit/test_handle
+unit_tests += tests/unit/test_key_space tests/unit/test_page
+tests_unit_test_cache_tables_LDADD = $(LDADD) $(CMOCKA_LIBS)
+tests_unit_test_framer_LDADD = $(LDADD) $(CMOCKA_LIBS)
+tests_unit_test_handle_LDADD = $(LDADD) $(CMOCKA_LIBS)
+tests_unit_test_key_space_LDADD = $(LDADD) $(CMOCKA_LIBS)
+tests_unit_test_page_LDADD = $(LDADD) $(CMOCKA_LIBS)
