@@ -94,6 +94,8 @@ static int dial_default(const char *path, struct error *error)
         fd = dial_only_mount();
     if (fd == -ENOENT)
         fd = dial(SYSTEM_STATE_DIR);
+    if (fd == -ENOENT)
+        fd = dial(SYSTEM_STATE_DIR "-docker"); /* see deploy/docker */
     if (fd < 0)
         explain(fd, own && fd != -EACCES ? own : SYSTEM_STATE_DIR, error);
     free(own);

@@ -1,4 +1,4 @@
-EXTRA_DIST += deploy/monitoring deploy/systemd
+EXTRA_DIST += deploy/docker deploy/monitoring deploy/systemd
 EXTRA_DIST += .dockerignore deploy/Containerfile deploy/image-root deploy/helm deploy/kubernetes
 
 # Named one by one, since building the package leaves more in there.

@@ -144,3 +144,30 @@ def beside_rpcbind(cleanup):
     cleanup.callback(system.end_process, rpcbind)
     system.wait_until(lambda: system.is_listening(111), "rpcbind's port")
     return ["nsenter", f"--mount=/proc/{rpcbind.pid}/ns/mnt"]
+
+
+@pytest.fixture
+def driver(request, tmp_path, serve, cleanup):
+    """driver(command, *options, **details) starts a volume driver here, where it cannot mount."""
+    from harness.drivers import Driver  # gRPC is slow to load
+
+    def start_driver(*arguments, **details):
+        started = Driver(tmp_path / f"driver{len(request.node.servers)}", *arguments, **details)
+        request.node.servers.append(started)
+        drivers.callback(started.finish)
+        return started.start()
+
+    with contextlib.ExitStack() as drivers:
+        yield start_driver
+
+
+@pytest.fixture
+def guest_driver(request, guest, serve):
+    """guest_driver(command, *options, env={}) starts one in the guest."""
+    from harness.drivers import GuestDriver
+
+    def start_driver(*arguments, **details):
+        request.node.servers.append(GuestDriver(guest, *arguments, **details))
+        return request.node.servers[-1].start()
+
+    return start_driver

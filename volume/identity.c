@@ -2,8 +2,8 @@
  *
  * Being able to list a source does not prove the right to read it. So a label is worked out from the secret
  * key itself, which nobody can claim without having it, and is the same on every node. A volume keeps its
- * label when its keys rotate, and hands it on to new volumes with those keys. The tenant is part of it, so
- * that old keys in other hands give no share of what newer ones fetched. */
+ * label when its keys rotate. New keys may grant less, so a new volume with those keys starts afresh. The
+ * tenant is part of the label, so that old keys in other hands give no share of what newer ones fetched. */
 #include <stdlib.h>
 
 #include "backend/sigv4.h"
@@ -17,42 +17,26 @@ static bool same_keys(const struct volume_identity *a, const struct volume_ident
            same_text(a->session_token, b->session_token);
 }
 
-static char *label_in_use(struct volumes *volumes, const struct volume_spec *spec)
-{
-    char *label = NULL;
-
-    pthread_mutex_lock(&volumes->lock);
-    list_each (volume, &volumes->all, struct volume, link) {
-        const struct volume_spec *other = &volume->record.spec;
-        if (!label && same_text(other->tenant, spec->tenant) && same_keys(&other->identity, &spec->identity))
-            label = xstrdup(volume->record.identity_label);
-    }
-    pthread_mutex_unlock(&volumes->lock);
-    return label;
-}
-
-static char *label_for(const char *tenant, const char *name, const char *secret)
+static char *label_for(const char *tenant, const char *name, const char *secret, const char *session)
 {
     struct buf parts = { 0 };
     char digest[SHA256_HEX_SIZE];
 
-    buf_printf(&parts, "%s%c%s%c%s", tenant ? tenant : "", 0, name, 0, secret);
+    buf_printf(&parts, "%s%c%s%c%s%c%s", tenant ? tenant : "", 0, name, 0, secret, 0, session ? session : "");
     sha256_hex(parts.data, parts.len, digest);
     buf_free(&parts);
     return xstrdup(digest);
 }
 
-char *volume_identity_label(struct volumes *volumes, const struct volume_spec *spec)
+char *volume_identity_label(const struct volume_spec *spec)
 {
     const struct volume_identity *identity = &spec->identity;
 
     if (identity->role_arn) /* proved by assuming it, which a volume does before it is served */
-        return label_for(spec->tenant, identity->role_arn, "");
-    if (!identity->access_key)
-        return NULL;
-
-    char *label = label_in_use(volumes, spec);
-    return label ? label : label_for(spec->tenant, identity->access_key, identity->secret_key);
+        return label_for(spec->tenant, identity->role_arn, "", NULL);
+    if (identity->access_key)
+        return label_for(spec->tenant, identity->access_key, identity->secret_key, identity->session_token);
+    return NULL;
 }
 
 static int try_keys(const struct backend_config *config, struct error *error)

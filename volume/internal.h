@@ -53,7 +53,7 @@ void volume_set_problem(struct volume *volume, enum problem kind, const char *te
 void volume_describe(struct volume *volume);
 
 /* What stands for the spec's identity in the cache, or NULL if it has none. To be freed. */
-char *volume_identity_label(struct volumes *volumes, const struct volume_spec *spec);
+char *volume_identity_label(const struct volume_spec *spec);
 
 /* Take new keys or a new token. Fails only if they cannot be stored. */
 int volume_rekey(struct volume *volume, const struct volume_identity *identity, struct error *error);

@@ -188,7 +188,7 @@ void volume_warm(struct volume *volume)
 static int create(struct volume *volume, const struct volume_spec *spec, struct error *error)
 {
     struct volumes *volumes = volume->volumes;
-    char name[2 * 16 + 1], *label = volume_identity_label(volumes, spec);
+    char name[2 * 16 + 1], *label = volume_identity_label(spec);
     struct volume_record record = {
         .spec = *spec,
         .driver = volumes->policy->driver,

@@ -179,8 +179,14 @@ static int flush(struct volume *volume, struct error *error)
 static int unmount(struct volume *volume, struct error *error)
 {
     const char *point = volume->record.point;
-    int err = point && volume->writable ? mount_sync(point, SYNC_PATIENCE, error) : 0;
+    int err = point && volume->writable && mounted_port(volume, point)
+                  ? mount_sync(point, SYNC_PATIENCE, error)
+                  : 0;
 
+    if (err == -ETIMEDOUT)
+        return error_set(error, err,
+                         "volume %s stays mounted while writes to it wait: see `bucketnfs status`",
+                         volume->alias);
     if (!err && point)
         err = remove_point(point, error);
     return err ? err : commit_mount(volume, NULL, NULL, error);

@@ -53,6 +53,8 @@ class Server:
     `wrapper` goes before the command, as ["prlimit", "--nofile=64"] does. `source`, `options` and `env`
     may be changed between starts."""
 
+    command = "serve"
+
     def __init__(self, home, source, *options, env=None, host="127.0.0.1", port=None, state_dir=None,
                  wrapper=()):
         self.home, self.source, self.options, self.env = Path(home), source, list(options), dict(env or {})
@@ -67,7 +69,7 @@ class Server:
         assert not self.process, "it is running"
         source = getattr(self.source, "arguments", [self.source] if self.source else [])
         listen = f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
-        command = [BINARY, "serve", *source, "--listen", listen, "--state-dir", self.state_dir, *self.options]
+        command = [BINARY, self.command, *source, "--listen", listen, "--state-dir", self.state_dir, *self.options]
         env = clean_environment({"HOME": self.home, **getattr(self.source, "env", {}), **self.env})
         with open(self.log_file, "ab") as log:
             self.process = subprocess.Popen([*map(str, self.wrapper), *tied_to_us(command)], env=env,

@@ -1,0 +1,198 @@
+"""Docker's volume protocol and the volume manager, as far as that goes without a kernel's mounts."""
+import json
+import os
+import stat
+
+import pytest
+
+from harness import Credential, MiB, Status, bucketnfs, fails_with, free_port, in_parallel, random_bytes, wait_until
+from harness.issuers import access_key_of
+from harness.server import small_disk
+
+
+@pytest.fixture
+def plugin(fake, driver):
+    return driver("docker-plugin", "--endpoint", fake.endpoint, env=fake.env)
+
+
+def test_the_life_of_a_volume(bucket, driver):
+    bucket.put("set/file", b"data")
+    plugin = driver("docker-plugin", env=bucket.env)
+    api = plugin.api
+    assert api.post("/Plugin.Activate", "") == (200, {"Implements": ["VolumeDriver"]})
+    assert api.call("Capabilities") == {"Capabilities": {"Scope": "local"}}
+    assert stat.S_IMODE(plugin.socket.stat().st_mode) == 0o600 and api.names() == []
+
+    for _ in range(2):
+        api.create("data", f"{bucket.url}/set", endpoint=bucket.endpoint)
+    api.call("Create", "data", Opts=None)
+    assert "exists with other options" in api.refusal("Create", "data", Opts={"source": bucket.url})
+    assert api.names() == ["data"] and api.call("Path", "data") == {"Mountpoint": ""}
+    assert api.call("Get", "data")["Volume"] == {
+        "Name": "data", "Status": {"url": f"{bucket.url}/set", "writable": False, "users": 0}}
+    nfs = plugin.mount_volume("data")
+    assert nfs.read_tree() == {"file": b"data"}
+
+    api.call("Unmount", "data", ID="never-mounted")
+    for _ in range(2):
+        api.call("Remove", "data")
+    with fails_with(Status.STALE):
+        nfs.read_file("file")
+    assert api.names() == [] and plugin.records() == {} and bucket.keys() == ["set/file"]
+    for verb in ("Get", "Path", "Mount"):
+        assert "no such volume" in api.refusal(verb, "data")
+
+
+def test_a_wrong_volume_is_refused_at_creation(bucket, driver):
+    plugin = driver("docker-plugin", "--endpoint", bucket.endpoint, env=bucket.env)
+    for options, words in [
+        ({"source": "s3://absent"}, "absent"),
+        ({"source": "bucket/prefix"}, "s3://bucket[/prefix]"),
+        ({"writeable": "true"}, "did you mean 'writable'"),
+        ({"metadata-ttl": "soon"}, "metadata-ttl"),
+        ({"cache-size": "1G"}, "for the whole server"),
+        ({"as-of": "2024-05-01T12:00:00Z", "writable": ""}, "cannot be written"),
+        ({"profile": "nobody"}, "nobody"),
+        ({"preload": "train"}, "such as /train"),
+        ({"uid": 5}, "must be a string"),
+        ({"aws_secret_access_key": "HUSH"}, "name keys by profile"),
+        ({"endpoint": "http://user:HUSH@127.0.0.1"}, "must be a URL"),
+        ({f"option{number}": "" for number in range(200)}, "at most 128"),
+    ]:
+        refusal = plugin.api.refusal("Create", "data", Opts={"source": bucket.url, **options})
+        assert words in refusal and "HUSH" not in refusal
+    assert "source is missing" in plugin.api.refusal("Create", "data", Opts=None)
+    for name in ("", "..", "../up", "a b", "x" * 129):
+        assert "cannot name a volume" in plugin.api.refusal("Create", name, Opts={"source": bucket.url})
+    assert plugin.api.names() == [] and plugin.status()["sources"] == [] and "HUSH" not in plugin.log
+
+
+def test_a_broken_request_is_refused(plugin):
+    for body in ("", "{", "[]", '{"Name": 1}', '{"Name": "a\\u0000b"}', b"\xff"):
+        assert plugin.api.post("/VolumeDriver.Create", body)[0] == 500
+    assert plugin.api.post("/VolumeDriver.Create", " " * (2 * MiB))[0] == 413
+    assert plugin.api.post("/NetworkDriver.Join", "{}")[0] == 404
+    assert plugin.api.post("/VolumeDriver.List", None, method="GET")[0] == 404
+
+
+@pytest.mark.parametrize("kill", [True, False])
+def test_volumes_survive_a_restart_with_the_store_down(fake, plugin, kill):
+    fake.put("file", b"data")
+    plugin.api.create("data", fake.url, uid="7", gid="8", **{"File_Mode": "0640", "metadata-ttl": "never"})
+    nfs = plugin.mount_volume("data")
+    handle = nfs.resolve("file")
+    nfs.read_file(handle)
+    with fake.hold():
+        plugin.restart(kill=kill)
+        assert plugin.api.names() == ["data"]
+    nfs.close()
+    attributes = nfs.getattr(handle)
+    assert (attributes.uid, attributes.gid, attributes.mode, nfs.read_file(handle)) == (7, 8, 0o640, b"data")
+
+
+def test_a_volume_names_its_keys_by_profile(fake, plugin):
+    keys = plugin.home / ".aws/credentials"
+    keys.parent.mkdir()
+    keys.write_text("[team]\naws_access_key_id = team-key\naws_secret_access_key = HUSH\n")
+    fake.put("file", b"data")
+    plugin.api.create("ours", fake.url)
+    plugin.api.create("theirs", fake.url, profile="team")
+    for name in ("ours", "theirs"):
+        plugin.mount_volume(name).read_file("file")
+    assert {access_key_of(get) for get in fake.requests("GET")} == {fake.env["AWS_ACCESS_KEY_ID"], "team-key"}
+    assert "HUSH" not in json.dumps([plugin.records(), plugin.status()])
+
+    keys.unlink()
+    plugin.restart()
+    assert "team" in plugin.api.call("Get", "theirs")["Volume"]["Status"]["problem"]
+    assert "team" in plugin.api.refusal("Mount", "theirs", ID="a")
+    assert plugin.mount_volume("ours").read_file("file") == b"data"
+    plugin.api.call("Remove", "theirs")
+
+
+def test_preload_and_pin_go_on_behind_the_call(fake, plugin):
+    fake.fill({"a/file": b"12345", "b/file": b"123"})
+    with fake.hold("GET") as held:
+        plugin.api.create("loaded", f"{fake.url}/a", preload="")
+        plugin.api.create("pinned", fake.url, pin="/b")
+        plugin.api.create("mistyped", fake.url, preload="/c")
+        held.wait(2)
+    wait_until(lambda: plugin.status("/loaded")["path"]["cached_bytes"] == 5, "the preload")
+    wait_until(lambda: plugin.status()["sources"][2]["pins"] == [{"path": "/b", "bytes": 3, "complete": True}], "the pin")
+    assert "cannot preload /c" in wait_until(lambda: plugin.status()["sources"][1].get("problem"), "the problem")
+    plugin.api.call("Remove", "pinned")
+    wait_until(lambda: plugin.status()["cache"]["pinned_bytes"] == 0, "the pin to go")
+
+
+def test_a_writable_volume_is_written_through_for_any_user(fake, plugin):
+    plugin.api.create("open", f"{fake.url}/empty", writable="true")
+    plugin.api.create("owned", f"{fake.url}/owned", writable="true", uid="7")
+    plugin.mount_volume("open", credential=Credential(1234, 1234)).write_file("dir/file", b"data")
+    assert fake.contents() == {"empty/dir/file": b"data"}
+    with fails_with(Status.ACCES):
+        plugin.mount_volume("owned", credential=Credential(1234, 1234)).write_file("file", b"data")
+
+
+def test_a_volume_is_kept_until_its_writes_are_in_the_bucket(fake, driver):
+    plugin = driver("docker-plugin", "--endpoint", fake.endpoint, "--upload-delay", "1h", env=fake.env)
+    plugin.api.create("out", fake.url, **{"writable": "true", "write-through": "off"})
+    plugin.mount_volume("out").write_file("file", b"data")
+    with fake.fail(403, "PUT"):
+        assert "kept and retried" in plugin.api.refusal("Remove", "out")
+        plugin.restart()
+        assert plugin.api.names() == ["out"] and fake.contents() == {}
+    plugin.api.call("Remove", "out")
+    assert fake.contents() == {"file": b"data"}
+
+
+@pytest.mark.threads
+def test_a_slow_store_holds_up_no_other_volume(fake, plugin):
+    def live(number):
+        name = f"volume{number % 4}"
+        plugin.api.create(name, fake.url, preload="true")
+        plugin.api.names()
+        plugin.api.call("Remove", name)
+
+    def others():
+        held.wait()
+        plugin.api.create("quick", fake.url)
+        held.clear()
+
+    fake.put("file", b"data")
+    with fake.hold("LIST", "slow/") as held:
+        in_parallel(lambda work: work(), [lambda: plugin.api.create("slow", f"{fake.url}/slow", writable=""), others])
+    in_parallel(live, range(24))
+    assert plugin.api.names() == ["quick", "slow"] == sorted(plugin.records())
+
+
+def test_the_cache_leaves_a_tenth_of_a_small_disk(tmp_path, fake, driver):
+    disk = tmp_path / "disk"
+    plugin = driver("docker-plugin", "--endpoint", fake.endpoint, "--cache-dir", disk / "new", "--cache-size", "64M",
+                    env=fake.env, wrapper=small_disk(disk, 40 * MiB))
+    data = random_bytes(48 * MiB)
+    fake.put("file", data)
+    plugin.api.create("data", fake.url)
+    assert plugin.mount_volume("data").read_file("file") == data
+    room = os.statvfs(f"/proc/{plugin.process.pid}/root{disk}")
+    assert 3 * MiB <= room.f_bavail * room.f_frsize < 36 * MiB
+
+
+def test_a_driver_refuses_what_is_not_its_own(tmp_path, fake, plugin):
+    def refusal(*arguments):
+        done = bucketnfs(*arguments, "--listen", f"127.0.0.1:{free_port()}", env=fake.env)
+        assert done.returncode == 1, done.stderr
+        return done.stderr
+
+    plugin.api.create("data", fake.url)
+    assert "is taken" in refusal("docker-plugin", *plugin.options, "--state-dir", tmp_path / "other")
+    assert plugin.api.names() == ["data"]
+    plugin.stop()
+    assert not plugin.socket.exists()
+    assert "choose another --state-dir" in refusal(
+        "csi-node", "--csi-socket", plugin.socket, "--node-id", "node", "--state-dir", plugin.state_dir)
+
+    record, = (plugin.state_dir / "volumes").iterdir()
+    assert stat.S_IMODE(record.stat().st_mode) == 0o600
+    for text, words in [('{"format": 2}', "a newer bucketnfs"), ("{", "damaged")]:
+        record.write_text(text)
+        assert words in plugin.refusal()[1]
