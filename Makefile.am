@@ -18,6 +18,7 @@ EXTRA_DIST = LICENSE
 
 include base/local.mk
 include backend/local.mk
+include cluster/local.mk
 include cache/local.mk
 include fs/local.mk
 include xdr/local.mk

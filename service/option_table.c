@@ -209,6 +209,14 @@ static int as_cache_dirs(const char *text, void *field, struct error *error)
     return 0;
 }
 
+static int as_cluster(const char *text, void *field, struct error *error)
+{
+    struct cluster_url url;
+
+    *(const char **)field = text;
+    return cluster_url_parse(text, &url, error);
+}
+
 #define SERVER OPTION_SERVER
 #define STORE OPTION_STORE
 #define TRUSTED OPTION_TRUSTED
@@ -285,6 +293,28 @@ const struct option option_table[] = {
       "how long a written file rests before its upload" },
     { "metrics", "HOST:PORT", SERVER, as_listener, AT(metrics), NULL,
       "serve /metrics, /healthz and /readyz" },
+    { "cluster", "URL", SERVER, as_cluster, AT(cluster.url), NULL,
+      "pool caches: etcd[s]://HOST:PORT/NAME or dns://NAME" },
+    { "cluster-secret-file", "FILE", SERVER, as_text, AT(cluster.secret_file), NULL,
+      "the secret that all members share" },
+    { "peer-listen", "HOST:PORT", SERVER, as_address, AT(cluster.listen), NULL,
+      "where other members are served" },
+    { "peer-advertise", "HOST:PORT", SERVER, as_address, AT(cluster.advertise), NULL,
+      "where they reach that, if it is elsewhere" },
+    { "peer-cert", "FILE", SERVER, as_text, AT(cluster.peer_cert), NULL,
+      "use TLS between members, with this certificate" },
+    { "peer-key", "FILE", SERVER, as_text, AT(cluster.peer_key), NULL,
+      "its private key" },
+    { "peer-ca", "FILE", SERVER, as_text, AT(cluster.peer_ca), NULL,
+      "who signs members' certificates (default: peer-cert)" },
+    { "etcd-ca", "FILE", SERVER, as_text, AT(cluster.etcd_ca), NULL,
+      "who signs etcd's certificate" },
+    { "etcd-cert", "FILE", SERVER, as_text, AT(cluster.etcd_cert), NULL,
+      "a client certificate for etcd" },
+    { "etcd-key", "FILE", SERVER, as_text, AT(cluster.etcd_key), NULL,
+      "its private key" },
+    { "etcd-auth-file", "FILE", SERVER, as_text, AT(cluster.etcd_auth_file), NULL,
+      "holds USER:PASSWORD for etcd" },
     { "log-level", LOG_LEVELS, SERVER | OPTION_LIVE, as_log_level, AT(log_level), "info",
       "how much is logged" },
     { "log-format", LOG_FORMATS, SERVER | OPTION_LIVE, as_log_format, AT(log_format), "text",

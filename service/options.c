@@ -164,7 +164,7 @@ int options_finish(struct options *options, struct error *error)
     if (options->backend.as_of && export->writable)
         return error_set(error, -EINVAL, "as-of shows the past, which cannot be written: drop it, or %s",
                          export->write_through ? "write-through" : "writable");
-    return 0;
+    return cluster_config_check(&options->cluster, error);
 }
 
 const struct option *options_difference(const struct options *a, const struct options *b, unsigned mask,

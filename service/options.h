@@ -6,6 +6,7 @@
 
 #include "base/log.h"
 #include "base/suggest.h"
+#include "cluster/config.h"
 #include "fs/fs.h"
 #include "nfsd/nfsd.h"
 
@@ -22,6 +23,7 @@ struct options {
     struct fs_config fs;
     struct address listen;
     struct listener portmap, metrics;
+    struct cluster_config cluster;
     enum log_level log_level;
     enum log_format log_format;
     const char *config_file;

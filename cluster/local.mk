@@ -1,0 +1,2 @@
+libbucketnfs_a_SOURCES += \
+	cluster/config.c cluster/config.h
