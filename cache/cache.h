@@ -142,6 +142,9 @@ uint64_t cache_turnover(const struct cache *cache);
 
 uint64_t cache_bytes_held(const struct cache *cache, const struct cache_object *object);
 
+/* Pin what the disks hold of an object, as FETCH_PIN would, and return those bytes. Fetches nothing. */
+uint64_t cache_pin_held(struct cache *cache, const struct cache_object *object);
+
 /* Forget an object's unpinned chunks, and return their bytes. The disk has the space back, and a restart
  * cannot bring them back, once cache_purging is false. */
 uint64_t cache_drop(struct cache *cache, const struct cache_object *object);

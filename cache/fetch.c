@@ -94,6 +94,20 @@ uint64_t cache_bytes_held(const struct cache *cache, const struct cache_object *
     return bytes;
 }
 
+uint64_t cache_pin_held(struct cache *cache, const struct cache_object *object)
+{
+    uint64_t bytes = 0;
+
+    for (uint64_t chunk = 0; chunk < chunks_until(object, object->size); chunk++) {
+        struct stored stored = stored_find(cache, chunk_key_at(object, chunk));
+        if (stored.segment && stored.segment->class != CLASS_SPARE) {
+            stored_set_pinned(cache, stored, true);
+            bytes += slot_len(stored.slot);
+        }
+    }
+    return bytes;
+}
+
 uint64_t cache_drop(struct cache *cache, const struct cache_object *object)
 {
     uint64_t bytes = 0;

@@ -165,6 +165,8 @@ static bool count_file(struct tour *tour, const struct dir *dir, const struct en
         uint64_t held = cache_bytes_held(job->fs->cache, &source.object);
         progress->files_done += held == entry->size;
         progress->bytes_done += held;
+    } else if (job->marks_pinned && source_of_entry(&source, dir, entry) == 0) {
+        progress->bytes_done += cache_pin_held(job->fs->cache, &source.object);
     } else if (job->kind == FS_JOB_EVICT && source_of_entry(&source, dir, entry) == 0) {
         uint64_t dropped = cache_drop(job->fs->cache, &source.object);
         progress->files_done += dropped > 0;
@@ -197,6 +199,7 @@ void job_count(struct fs_job *job, void (*next)(struct fs_job *job))
     job->after_census = next;
     job->census = (struct tour){ job->export, job->began,    TOUR_WIDTH,         count_file,
                                  NULL,        census_failed, .done = census_done };
+    job->census.impatient = job->marks_pinned;
     tour_add_path(&job->census, job->paths[0]);
     tour_resume(&job->census);
 }

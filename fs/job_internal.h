@@ -28,7 +28,8 @@ struct fs_job {
     uint64_t footprint, footprint_done; /* in the cache, of what was found and of what is loaded */
     int missing;                        /* why the path itself was not found */
     bool out_of_room;
-    unsigned round; /* of pins, that an unpin waits for */
+    bool marks_pinned; /* the census goes by the listings at hand, and pins what is cached */
+    unsigned round;    /* of pins, that an unpin waits for */
     struct timer timer;
     struct task task;
     bool awaits_task, abandoned;

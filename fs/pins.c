@@ -1,8 +1,9 @@
 /* Pins: trees that stay in the cache.
  *
  * The journal has their paths. The cache knows only pinned chunks, and does not remember them, so a round
- * walks every pin, loading what is missing and marking the rest; what no pin asked for is then unpinned.
- * Rounds run at start, when pins, exports or their contents change, and now and then. */
+ * walks every pin and marks what is cached of it; what no pin marked is then unpinned. Rounds run at start,
+ * when pins, exports or their contents change, and now and then. Commands on any source wait for them, so a
+ * round does not wait for the store. Afterwards each pin's own loader looks afresh and fetches the rest. */
 #include "fs/job_internal.h"
 
 #include <errno.h>
@@ -21,6 +22,8 @@ struct pin {
     char *path;
     uint64_t bytes, footprint;
     bool complete, due; /* due: this round has yet to walk it */
+    struct fs_job *loader;
+    bool fetched; /* by that loader */
 };
 
 struct pins {
@@ -63,8 +66,16 @@ static struct pin *pin_add(struct pins *pins, uint64_t store_id, const char *pat
     return pin;
 }
 
+static void drop_loader(struct pin *pin)
+{
+    if (pin->loader)
+        job_free(pin->loader);
+    pin->loader = NULL;
+}
+
 static void pin_free(struct pins *pins, struct pin *pin)
 {
+    drop_loader(pin);
     if (pins->walked == pin)
         pins->walked = NULL;
     list_remove(&pins->all, &pin->link);
@@ -94,31 +105,84 @@ int pins_open(struct fs *fs, bool *any, struct error *error)
     return err ? error_set(error, err, "cannot read the pins in the journal in %s", fs->state_dir) : 0;
 }
 
+static void begin_round(struct timer *timer);
 static void continue_round(struct timer *timer);
+
+/* Whether the store failed the job, so that it is worth trying again soon. */
+static bool met_trouble(const struct fs_job *job)
+{
+    return job->progress.err && !job->missing && job->progress.err != -ENOSPC;
+}
 
 static void walk_done(struct fs_job *walk)
 {
     struct pins *pins = walk->fs->pins;
     struct pin *pin = pins->walked;
-    int err = walk->progress.err;
+    const struct fs_progress *found = &walk->progress;
 
     /* After a failure we cannot tell what the pin still covers, so nothing is unpinned this round. */
-    pins->doubtful |= pin && err && !walk->missing && err != -ENOSPC;
-    if (pin && err && err != -ECANCELED)
-        log_warn_limited("the pin of /%s is incomplete: %s", pin->path, walk->progress.error.text);
+    pins->doubtful |= pin && met_trouble(walk);
     if (pin)
-        pin->complete = !err;
-    if (pin && !err && pin->footprint != walk->footprint_done) {
-        pin->bytes = walk->progress.bytes_done;
-        pin->footprint = walk->footprint_done;
+        pin->complete = !found->err && found->bytes_done == found->bytes_found;
+    if (pin && !found->err && pin->footprint != walk->footprint) {
+        pin->bytes = found->bytes_found;
+        pin->footprint = walk->footprint;
         store(pins, pin, false);
     }
     timer_start(&pins->timer, 0, continue_round);
 }
 
+static void loader_done(struct fs_job *loader)
+{
+    struct pins *pins = loader->fs->pins;
+    struct pin *pin = loader->state;
+    int err = loader->progress.err;
+
+    pin->complete = !err;
+    if (err && err != -ECANCELED)
+        log_warn_limited("the pin of /%s is incomplete: %s", pin->path, loader->progress.error.text);
+    if (!err && (pin->fetched || pin->footprint != loader->footprint_done))
+        pins_renew(pins->fs); /* the tree has changed, and what it lost is still pinned */
+    else if (met_trouble(loader) && !pins->in_round && !pins->again)
+        timer_start(&pins->timer, RETRY_INTERVAL, begin_round);
+}
+
+/* NULL if its source is not served. */
+static struct fs_job *job_for(struct pins *pins, struct pin *pin, void (*done)(struct fs_job *job))
+{
+    struct export *export = export_of(pins, pin);
+
+    if (!export)
+        return NULL;
+    struct fs_job *job = job_new(pins->fs, export->id, FS_JOB_PIN, (const char *const *)&pin->path, 1);
+    job->state = pin;
+    job->done = done;
+    job_attach(job);
+    return job;
+}
+
 static void load_pinned(struct fs_job *job)
 {
     job_load(job, FETCH_PIN);
+}
+
+static void note_fetch(struct feeder *feeder, UNUSED uint64_t bytes)
+{
+    struct pin *pin = container_of(feeder, struct fs_job, feeder)->state;
+
+    pin->fetched = true;
+}
+
+static void restart_loaders(struct pins *pins)
+{
+    list_each (pin, &pins->all, struct pin, link) {
+        drop_loader(pin);
+        if (!(pin->loader = job_for(pins, pin, loader_done)))
+            continue;
+        load_pinned(pin->loader);
+        pin->loader->feeder.requested = note_fetch;
+        pin->fetched = false;
+    }
 }
 
 static void begin_round(struct timer *timer)
@@ -152,20 +216,19 @@ static void continue_round(struct timer *timer)
 
     drop_walk(pins);
     list_each (pin, &pins->all, struct pin, link) {
-        struct export *export = pin->due ? export_of(pins, pin) : NULL;
+        pins->walk = pin->due ? job_for(pins, pin, walk_done) : NULL;
         pin->due = false;
-        if (!export)
+        if (!pins->walk)
             continue;
         pins->walked = pin;
-        pins->walk = job_new(pins->fs, export->id, FS_JOB_PIN, (const char *const *)&pin->path, 1);
-        pins->walk->done = walk_done;
-        job_attach(pins->walk);
-        load_pinned(pins->walk);
+        pins->walk->marks_pinned = true;
+        job_count(pins->walk, job_finish_by_failures);
         return;
     }
     if (pins->doubtful)
         cache_pins_abandon(pins->fs->cache);
     cache_pins_sweep(pins->fs->cache);
+    restart_loaders(pins);
     pins->in_round = false;
     pins->rounds_ended = pins->rounds_begun;
     timer_start(timer, pins->again ? 0 : pins->doubtful ? RETRY_INTERVAL : ROUND_INTERVAL, begin_round);

@@ -140,6 +140,7 @@ static void stop_run(struct stop *stop)
 {
     struct tour *tour = stop->tour;
     struct asker asker = asker_on_core(tour->export, &stop->waiter, tour->began);
+    asker.impatient = tour->impatient;
     int err = stop->is_path ? look_up(stop, &asker) : scan_dir(stop, &asker);
 
     if (err == HALTED) {

@@ -14,6 +14,7 @@ struct tour {
     /* A directory could not be listed, or the path does not exist. May be NULL. */
     void (*failed)(struct tour *tour, const char *path, int err);
     void (*done)(struct tour *tour);
+    bool impatient; /* an outdated listing will do */
 
     /* The tour's own. */
     struct list active, planned;

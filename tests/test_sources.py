@@ -172,6 +172,23 @@ def test_a_source_that_hangs_stalls_no_other(config, new_fake, serve):
     assert {read.result().data for read in reads} == {b"s"}
 
 
+def test_an_unfinished_pin_of_a_source_that_hangs_stalls_no_other(config, new_fake, serve):
+    slow, quick = new_fake().fill({f"{i}": b"s" for i in range(600)}), new_fake().fill({"file": b"q"})
+    server = configured(serve, config, section("slow", slow) + section("quick", quick), slow.env,
+                        "--metadata-ttl", "1s")
+    with slow.fail(403, "GET"):
+        assert server.run("pin", "/slow", check=False).returncode == 1
+        server.kill()
+    with slow.hold() as held:
+        server.start()
+        held.wait()
+        for command in ("pin", "unpin", "evict"):
+            server.run(command, "/quick", timeout=15)
+        assert server.status("/quick")["path"]["cached_bytes"] == 0
+    wait_until(lambda: any(pin["complete"] for source in server.status()["sources"] for pin in source["pins"]))
+    assert server.status("/slow")["path"]["cached_files"] == 600
+
+
 def test_a_source_that_is_down_at_the_start(config, new_fake, serve):
     down, up = new_fake().fill({"file": b"d"}), new_fake().fill({"file": b"u"})
     down.go_down()

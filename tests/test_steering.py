@@ -288,6 +288,18 @@ def test_a_pin_outlasts_pressure_and_restarts(fake, serve):
     assert gets_to_read(fake, server, pinned) > 0
 
 
+@pytest.mark.parametrize("change", ["added", "replaced", "removed"])
+def test_a_pin_follows_its_tree(fake, serve, change):
+    server = serve(fake.fill({"a/replaced": b"12", "a/removed": b"1234"}), "--metadata-ttl", "never")
+    server.run("pin", "/a")
+    fake.delete("a/removed") if change == "removed" else fake.put(f"a/{change}", b"1")
+    size = sum(map(len, fake.contents().values()))
+    server.run("refresh", "/a")
+    wait_until(lambda: server.status()["cache"]["pinned_bytes"] == size, "the pinned bytes to follow")
+    wait_until(lambda: server.status()["sources"][0]["pins"] == [{"path": "/a", "bytes": size, "complete": True}])
+    assert wait_until_steady(fake.count) < 15
+
+
 def test_a_pin_that_cannot_fit(fake, serve):
     server = serve(fake.fill(tree("a", 40)), "--cache-size", "32M")
     done = server.run("preload", "/a", "--pin", check=False)
