@@ -129,6 +129,23 @@ def test_the_disk_stays_within_the_limit(fake, serve):
     assert watch.finish() <= 16 * MiB
 
 
+@pytest.mark.heavy
+def test_100_000_tiny_files_among_large_ones_stay_within_the_limit(directory, serve):
+    large = {f"large/{i}": Blob(3 * MiB, i) for i in range(32)}
+    directory.fill({**large, "tiny/": b""})
+    for i in range(100_000):
+        if i % 1000 == 0:
+            directory.put(first := f"tiny/{i}/0", Blob(100, i))
+        else:
+            os.link(directory.path / first, f"{directory.path}/{first}{i}")
+    server = serve(directory, "--cache-size", "64M")
+    watch = DiskWatch(server)
+    server.run("preload", "/tiny")
+    read_tree(server, {**large, **{f"tiny/{i}/0": Blob(100, i) for i in range(0, 100_000, 1000)}}, readers=32)
+    assert 32 * MiB < watch.finish() <= 64 * MiB
+    assert server.status()["cache"]["chunks"] > 100_000 and len(server.cache_files()) < 200
+
+
 def test_a_file_larger_than_the_cache_is_fetched_about_once(fake, serve):
     tree = {"file": Blob(80 * MiB)}
     server = serve(fake.fill(tree), "--cache-size", "16M")

@@ -39,7 +39,7 @@ def begin_outage(fake, outage):
     return fake.fail(outage).clear
 
 
-@pytest.mark.parametrize("outage", ["down", 503, 403, "reset"])
+@pytest.mark.parametrize("outage", ["down", 503, 403, "reset", "hang"])
 def test_cached_data_is_served_through_an_outage_and_a_restart(fake, serve, outage):
     server = serve(fake.fill(TREE), "--metadata-ttl", "1s")
     nfs = server.mount()
