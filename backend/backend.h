@@ -129,9 +129,9 @@ struct backend_put {
     const char *key; /* ends in '/' for OBJECT_DIR, which stores a marker */
     enum object_kind kind;
     uint64_t size;
-    struct object_posix posix;
-    const char *writer_tag; /* stored with the object, so that a writer can know it for its own */
-    const char *replaces;   /* the ETag that the key must have now, or NULL if it must be absent */
+    struct object_posix posix; /* if absent, a local file keeps its mode, and takes any mtime but 0 */
+    const char *writer_tag;    /* stored with the object, so that a writer can know it for its own */
+    const char *replaces;      /* the ETag that the key must have now, or NULL if it must be absent */
 
     /* Fills `out` or returns a negative errno. Runs on worker threads, several at once, and may block.
      * NULL makes the put a copy of the whole base. */

@@ -156,15 +156,16 @@ static int set_attributes(const struct draft *draft)
 {
     const struct object_posix *posix = &draft->put->posix;
     const struct stat *model = &draft->model;
+    bool has_mtime = posix->present || posix->mtime;
     int err = 0;
 
     if (posix->present && draft->tree->posix_metadata)
         err = set_owner(draft->fd, posix->uid, posix->gid);
     else if (model->st_mode)
         err = set_owner(draft->fd, model->st_uid, model->st_gid);
-    if (!err && (posix->present || draft->base.fd >= 0))
-        err = set_mtime(draft->place.dir, draft->name,
-                        posix->present ? to_timespec(posix->mtime) : model->st_mtim);
+    if (!err && (has_mtime || draft->base.fd >= 0))
+        err =
+            set_mtime(draft->place.dir, draft->name, has_mtime ? to_timespec(posix->mtime) : model->st_mtim);
     if (!err && draft->put->kind == OBJECT_FILE && (posix->present || S_ISREG(model->st_mode)))
         err = errno_of(fchmod(draft->fd, safe_mode(posix->present ? posix->mode : model->st_mode, S_IRUSR)));
     return err == -EPERM ? 0 : err;

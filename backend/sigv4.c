@@ -7,6 +7,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/hex.h"
+
 #define ALGORITHM "AWS4-HMAC-SHA256"
 
 struct digest {
@@ -33,13 +35,7 @@ static struct digest hmac(const void *key, size_t key_len, const char *text)
 
 static void to_hex(struct digest digest, char hex[SHA256_HEX_SIZE])
 {
-    static const char digits[] = "0123456789abcdef";
-
-    for (size_t i = 0; i < sizeof digest.bytes; i++) {
-        hex[2 * i] = digits[digest.bytes[i] >> 4];
-        hex[2 * i + 1] = digits[digest.bytes[i] & 15];
-    }
-    hex[SHA256_HEX_SIZE - 1] = '\0';
+    hex_write(digest.bytes, sizeof digest.bytes, hex);
 }
 
 void sha256_hex(const void *bytes, size_t len, char hex[SHA256_HEX_SIZE])

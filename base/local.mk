@@ -6,6 +6,8 @@ libbucketnfs_a_SOURCES += \
 	base/counters.c base/counters.h \
 	base/cpus.c base/cpus.h \
 	base/error.c base/error.h \
+	base/heap.c base/heap.h \
+	base/hex.c base/hex.h \
 	base/ini.c base/ini.h \
 	base/json.h \
 	base/list.h \

@@ -48,3 +48,6 @@ int pwrite_all(int fd, const void *bytes, size_t len, uint64_t offset);
 
 /* Like `mkdir -p`. Returns 0 or a negative errno. */
 int make_dirs(const char *path, mode_t mode);
+
+/* Put a directory's entries on stable storage. Returns 0 or a negative errno. */
+int sync_dir(const char *path);

@@ -1,6 +1,7 @@
 /* Running ops. An attempt either finishes an op or finds something to wait for; see fs/internal.h. */
 #pragma once
 
+#include "fs/overlay/stage.h"
 #include "fs/view.h"
 
 /* An op that has moved to the core loop. */
@@ -19,6 +20,16 @@ struct pending {
     struct cache_read read;
     bool reading;
     unsigned outdated; /* how often the store said that the object is not what we think */
+
+    /* For a staged READ, and for changes. */
+    struct node *node; /* held */
+    struct stage_io io;
+    struct ranges staged;
+    struct task task;
+    struct ticket *ticket;
+    bool uploading; /* only the ticket is left to wait for */
+    int err;
+    size_t adopted;
 };
 
 struct attempt {
@@ -43,13 +54,24 @@ unsigned attempt_may(const struct attempt *attempt, const struct item *item);
 int name_check(const char *name);
 
 void pending_run(struct pending *pending);
+void pending_retry(struct pending *pending); /* after work that came to nothing */
 void pending_finish(struct pending *pending, int err);
 void pendings_stop(struct export *export);
 
 /* look.c: the ops that change nothing. */
 int attempt_look(struct attempt *attempt);
 
-/* bytes.c: the bytes of a READ or READLINK, from attempt->source. */
+/* change.c: the others; see fs/change.h. */
+int attempt_change(struct attempt *attempt);
+void change_abandon(struct pending *pending); /* one that is uploading */
+void change_free(struct pending *pending);
+
+/* bytes.c: the bytes of a READ or READLINK. */
+
+/* Shorten op->data.len to bytes that are all staged, or all in the object, and get the former. */
+int bytes_of_node(struct attempt *attempt);
+
+/* From attempt->source. */
 bool bytes_try(struct fs *fs, struct attempt *attempt, bool *first_use); /* on a serving loop */
 void bytes_fetch(struct attempt *attempt);
 void bytes_free(struct pending *pending);

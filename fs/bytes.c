@@ -1,10 +1,11 @@
-/* The bytes of a READ, from the cache. */
+/* The bytes of a READ, from the cache or from staging. */
 #include "fs/attempt.h"
 
 #include <errno.h>
 #include <stdlib.h>
 
 #include "base/counters.h"
+#include "fs/change.h"
 #include "fs/prefetch.h"
 
 enum { OUTDATED_TRIES = 3 };
@@ -43,6 +44,7 @@ void bytes_free(struct pending *pending)
     cache_object_free(&pending->read.object);
     pending->read = (struct cache_read){ 0 };
     pending->reading = false;
+    ranges_free(&pending->staged);
 }
 
 static void fetched(struct cache_read *read)
@@ -81,4 +83,64 @@ void bytes_fetch(struct attempt *attempt)
     cache_read(pending->fs->cache, read);
     if (read->missed)
         prefetch_note_read(pending->export, &read->object, read->offset, read->len, read->requested);
+}
+
+static int read_stage(struct stage_io *io, int fd)
+{
+    struct pending *pending = container_of(io, struct pending, io);
+    struct fs_op *op = pending->op;
+
+    return stage_read(fd, &pending->staged, op->data.owned, op->data.len, op->offset);
+}
+
+static void stage_was_read(struct stage_io *io)
+{
+    pending_finish(container_of(io, struct pending, io), io->err);
+}
+
+/* Staged bytes can change, so they are always copied. */
+static int fetch_staged(struct pending *pending, struct node *node)
+{
+    struct fs_op *op = pending->op;
+
+    pending->staged = ranges_within(&node->now.have, op->offset, op->offset + op->data.len);
+    op->data.bytes = op->data.owned =
+        pending->staged.count ? xmalloc(op->data.len) : xcalloc(op->data.len, 1);
+    if (!pending->staged.count)
+        return 0;
+    brlock_write_begin(&pending->fs->lock);
+    change_hold(pending, node);
+    if (node->spare)
+        node_set_spare(node, true);
+    pending->committed = true;
+    pending->waiter.what = "the staging disk";
+    pending->io = (struct stage_io){ .work = read_stage, .done = stage_was_read };
+    stage_run(node->stage, &pending->io);
+    brlock_write_end(&pending->fs->lock);
+    return WAITING;
+}
+
+int bytes_of_node(struct attempt *attempt)
+{
+    struct pending *pending = attempt->pending;
+    struct node *node = attempt->item.node;
+    struct fs_op *op = attempt->op;
+    uint64_t until;
+    bool in_gap = ranges_contain(&node->now.gaps, op->offset, &until);
+
+    if (until - op->offset < op->data.len) {
+        op->data.len = (uint32_t)(until - op->offset);
+        op->eof = false;
+    }
+    if (in_gap && pending && pending->outdated && node_object_in_flux(node))
+        return wait_on(&attempt->asker, &node->overlay->watchers, "a copy in the store", NULL);
+    if (in_gap)
+        return 0;
+    attempt->wants_bytes = false;
+    if (node->target) {
+        op->data.bytes = op->data.owned = xstrdup(node->target);
+        return 0;
+    }
+    op->will_allocate = op->data.len;
+    return pending ? fetch_staged(pending, node) : WAITING;
 }

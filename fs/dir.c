@@ -5,7 +5,7 @@
 #include <stdlib.h>
 
 #include "fs/inodes.h"
-#include "fs/overlay.h"
+#include "fs/overlay/overlay.h"
 
 enum { DIRS_IN_MEMORY = 40 * 1000 };
 #define TRIM_DELAY (5 * MILLISECOND)

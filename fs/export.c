@@ -4,9 +4,11 @@
 #include <errno.h>
 #include <stdlib.h>
 
+#include "base/log.h"
 #include "fs/attempt.h"
 #include "fs/inodes.h"
 #include "fs/job_internal.h"
+#include "fs/overlay/overlay.h"
 #include "fs/prefetch.h"
 
 static uint64_t text_hash(const char *text)
@@ -35,7 +37,14 @@ struct request {
     struct export *export;
     const void *argument;
     bool forget;
+    struct overlay *overlay;
 };
+
+static void find(void *context)
+{
+    struct request *request = context;
+    request->export = export_find(request->fs, request->id);
+}
 
 static void publish(void *context)
 {
@@ -43,26 +52,28 @@ static void publish(void *context)
     struct export *export = request->export;
     struct fs *fs = export->fs;
 
-    if (export_find(fs, export->id)) {
-        request->export = NULL;
-        return;
-    }
     export->prefetch = prefetch_new(export);
     brlock_write_begin(&fs->lock);
+    overlay_start(export, request->overlay);
     table_add(&fs->exports, &export->by_id, export->id);
     brlock_write_end(&fs->lock);
     inodes_add_scope(fs->inodes, export->scope);
     pins_renew(fs);
 }
 
-static void free_contents(void *export)
+static void free_contents(void *context)
 {
-    dirs_free(export);
+    struct request *request = context;
+
+    overlay_free(request->overlay, request->forget);
+    dirs_free(request->export);
 }
 
-static void export_free(struct export *export)
+static void export_free(struct request *request)
 {
-    loop_call(export->fs->core, free_contents, export);
+    struct export *export = request->export;
+
+    loop_call(export->fs->core, free_contents, request);
     origin_close(&export->origin);
     backend_close(&export->backend);
     free(export->name);
@@ -72,9 +83,14 @@ static void export_free(struct export *export)
 int fs_export_add(struct fs *fs, uint64_t id, const char *name, struct backend **backend,
                   const struct export_settings *settings, struct error *error)
 {
-    struct export *export = xmalloc(sizeof *export);
-    struct request request = { .export = export };
+    struct request request = { .fs = fs, .id = id };
 
+    loop_call(fs->core, find, &request);
+    if (request.export) {
+        backend_close(backend);
+        return error_set(error, -EEXIST, "%s is served already", name);
+    }
+    struct export *export = request.export = xmalloc(sizeof *export);
     *export = (struct export){
         .fs = fs,
         .id = id,
@@ -87,30 +103,45 @@ int fs_export_add(struct fs *fs, uint64_t id, const char *name, struct backend *
     };
     *backend = NULL;
     dirs_load_mtimes(export);
-    loop_call(fs->core, publish, &request);
-    if (request.export) {
-        db_flush(fs->inodes);
-        return 0;
+    int err = overlay_load(export, settings->writable, &request.overlay, error);
+    if (err) {
+        export_free(&request);
+        return err;
     }
-    export_free(export);
-    return error_set(error, -EEXIST, "%s is served already", name);
+    loop_call(fs->core, publish, &request);
+    db_flush(fs->inodes);
+    return 0;
 }
 
 static void update(void *context)
 {
     struct request *request = context;
-    struct export *export = export_find(request->fs, request->id);
+    struct export *export = request->export;
 
-    if (!export)
-        return;
     brlock_write_begin(&request->fs->lock);
     export->settings = *(const struct export_settings *)request->argument;
+    if (request->overlay)
+        overlay_start(export, request->overlay);
+    else
+        overlay_reschedule(export);
     brlock_write_end(&request->fs->lock);
 }
 
 void fs_export_update(struct fs *fs, uint64_t id, const struct export_settings *settings)
 {
-    loop_call(fs->core, update, &(struct request){ fs, id, .argument = settings });
+    struct request request = { fs, id, .argument = settings };
+    struct error error;
+
+    loop_call(fs->core, find, &request);
+    if (!request.export)
+        return;
+    if (settings->writable && !request.export->overlay &&
+        overlay_load(request.export, true, &request.overlay, &error)) {
+        log_error("%s keeps its old settings: %s", request.export->name, error.text);
+        overlay_free(request.overlay, false);
+        return;
+    }
+    loop_call(fs->core, update, &request);
 }
 
 static void rekey(void *context)
@@ -137,6 +168,8 @@ static void withdraw(void *context)
     brlock_write_begin(&export->fs->lock);
     table_remove(&export->fs->exports, &export->by_id);
     export->closing = true;
+    request->overlay = export->overlay;
+    overlay_stop(export);
     brlock_write_end(&export->fs->lock);
     jobs_stop(export);
     pins_leave(export, request->forget);
@@ -168,5 +201,5 @@ void fs_export_remove(struct fs *fs, uint64_t id, bool forget)
     if (!request.export)
         return;
     loop_until(fs->core, has_settled, &request);
-    export_free(request.export);
+    export_free(&request);
 }

@@ -9,6 +9,9 @@
 
 #include "fs/inodes.h"
 #include "fs/job_internal.h"
+#include "fs/overlay/overlay.h"
+#include "fs/overlay/stage.h"
+#include "fs/replies.h"
 
 static int take_state_dir(struct fs *fs, struct error *error)
 {
@@ -40,6 +43,10 @@ static int open_stores(struct fs *fs, const struct fs_config *config, struct err
     if (!cache.dir_count)
         cache.dirs[cache.dir_count++] = cache_dir;
     int err = journal_open(journal, fs->core, &fs->journal, error);
+    if (!err)
+        err = replies_open(fs->journal, &fs->replies, error);
+    if (!err)
+        err = staging_open(fs, config, error);
     if (!err)
         err = inodes_open(inodes, fs->core, &fs->inodes, &fs->created, &fs->next_listing, error);
     if (!err)
@@ -79,11 +86,7 @@ static void become_ready(void *fs)
 void fs_ready(struct fs *fs)
 {
     loop_call(fs->core, become_ready, fs);
-}
-
-int fs_drain(UNUSED struct fs *fs, UNUSED struct error *error)
-{
-    return 0;
+    overlays_warn_of_strays(fs);
 }
 
 struct any_export {
@@ -105,6 +108,8 @@ static void stop_timers(void *context)
 
     if (fs->pins)
         pins_close(fs);
+    if (fs->staging)
+        timer_stop(&fs->staging->poll);
     timer_stop(&fs->trimmer);
 }
 
@@ -118,6 +123,10 @@ void fs_close(struct fs **fs_ref)
     loop_call(fs->core, stop_timers, fs);
     if (fs->cache)
         cache_close(&fs->cache);
+    if (fs->staging)
+        staging_close(fs);
+    if (fs->replies)
+        replies_close(&fs->replies);
     if (fs->inodes)
         db_close(&fs->inodes);
     if (fs->journal)

@@ -49,7 +49,9 @@ uint64_t fs_export_id(const char *name, const struct backend *backend, nanos as_
 /* Whether this state dir has served that before, and so can be of use while the store is down. */
 bool fs_export_known(struct fs *fs, uint64_t id, const struct backend *backend);
 
-/* Serve a source. Consumes the back end, also on failure. `name` is for logs and status. */
+/* One thread at a time adds, updates and removes the export with any one id.
+ *
+ * Serve a source. Consumes the back end, also on failure. `name` is for logs and status. */
 int fs_export_add(struct fs *fs, uint64_t id, const char *name, struct backend **backend,
                   const struct export_settings *settings, struct error *error);
 
@@ -63,7 +65,7 @@ void fs_export_remove(struct fs *fs, uint64_t id, bool forget);
 /* A snapshot for `status` and the metrics; it waits for no disk and no store.
  *
  *   sources: [{ name, url, writable, reachable, pins: [{ path, bytes, complete }],
- *               pending_files, pending_bytes, failing_uploads: [{ path, reason }] }]
+ *               pending_files, pending_bytes, pending_deletions, failing_uploads: [{ path, reason }] }]
  *   cache:   { size_bytes, used_bytes, pinned_bytes, chunks, disks: [{ path, used_bytes, healthy }] }
  *   staging: { size_bytes, used_bytes }
  *   waiting_calls: how many;  oldest_calls: [{ call, client, source, path, waits_for, seconds }] */

@@ -50,6 +50,12 @@ struct place place_of(const char *path, size_t len)
     return place;
 }
 
+bool path_lies_within(const char *path, const char *tree)
+{
+    size_t len = strlen(tree);
+    return !len || (starts_with(path, tree) && (!path[len] || path[len] == '/'));
+}
+
 size_t path_parent_len(const char *path, size_t len)
 {
     const char *slash = len > 1 ? memrchr(path, '/', len - 1) : NULL;

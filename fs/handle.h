@@ -47,5 +47,6 @@ struct place place_below(const struct place *parent, uint64_t name_hash);
 
 /* Paths of directories are "" or end in '/'. */
 struct place place_of(const char *path, size_t len);
+bool path_lies_within(const char *path, const char *tree); /* `tree` has no last '/' */
 size_t path_parent_len(const char *path, size_t len);
 struct handle handle_of_dir(uint64_t export_id, const char *path, size_t len);

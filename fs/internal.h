@@ -82,6 +82,12 @@ static inline nanos fs_now(const struct fs *fs)
     return clock_now() + fs->clock_offset;
 }
 
+/* With several writers, what is missing here may just have been written there. */
+static inline bool export_shares_writers(const struct export *export)
+{
+    return export->settings.writable && export->settings.write_through;
+}
+
 static inline struct export *export_find(const struct fs *fs, uint64_t id)
 {
     return table_find(&fs->exports, id, struct export, by_id);

@@ -8,6 +8,7 @@
 
 #include "base/units.h"
 #include "fs/inodes.h"
+#include "fs/overlay/overlay.h"
 #include "fs/view.h"
 
 enum { TOUR_WIDTH = 48 };
@@ -307,6 +308,7 @@ static void purge(struct fs_job *job)
 
 static void evict(struct fs_job *job)
 {
+    overlay_drop_spares(job->export);
     job_count(job, purge);
 }
 
@@ -317,7 +319,9 @@ static void expire_in_memory(struct fs_job *job)
     size_t len = strlen(path);
     struct dir *parent = dir_at(export, place_of(path, len).id);
 
+    brlock_write_begin(&job->fs->lock);
     export->refreshed_at = fs_now(job->fs);
+    brlock_write_end(&job->fs->lock);
     if (parent)
         dir_expire(parent);
     table_each (dir, &export->dirs, struct dir, by_place) {
@@ -355,15 +359,11 @@ bool job_attach(struct fs_job *job)
 static void begin(void *context)
 {
     static void (*const starts[])(struct fs_job *) = {
-        [FS_JOB_MEASURE] = count_only,
-        [FS_JOB_PRELOAD_METADATA] = count_only,
-        [FS_JOB_PRELOAD] = preload,
-        [FS_JOB_PRELOAD_LIST] = playlist_start,
-        [FS_JOB_PIN] = pin_start,
-        [FS_JOB_UNPIN] = unpin_start,
-        [FS_JOB_EVICT] = evict,
-        [FS_JOB_REFRESH] = refresh,
-        [FS_JOB_FLUSH] = job_finish_by_failures,
+        [FS_JOB_MEASURE] = count_only, [FS_JOB_PRELOAD_METADATA] = count_only,
+        [FS_JOB_PRELOAD] = preload,    [FS_JOB_PRELOAD_LIST] = playlist_start,
+        [FS_JOB_PIN] = pin_start,      [FS_JOB_UNPIN] = unpin_start,
+        [FS_JOB_EVICT] = evict,        [FS_JOB_REFRESH] = refresh,
+        [FS_JOB_FLUSH] = flush_start,
     };
     struct fs_job *job = context;
 

@@ -1,6 +1,8 @@
 libbucketnfs_a_SOURCES += \
 	fs/attempt.h \
+	fs/attributes.c \
 	fs/bytes.c \
+	fs/change.c fs/change.h \
 	fs/db.c fs/db.h \
 	fs/dir.c fs/dir.h \
 	fs/export.c \
@@ -17,8 +19,20 @@ libbucketnfs_a_SOURCES += \
 	fs/lister.c \
 	fs/listing.c fs/listing.h \
 	fs/look.c \
+	fs/names.c \
 	fs/op.c fs/op.h \
-	fs/overlay.h \
+	fs/overlay/claim.c \
+	fs/overlay/contents.c \
+	fs/overlay/flush.c \
+	fs/overlay/hydrate.c \
+	fs/overlay/node.c fs/overlay/node.h \
+	fs/overlay/overlay.c fs/overlay/overlay.h \
+	fs/overlay/ranges.c fs/overlay/ranges.h \
+	fs/overlay/record.c \
+	fs/overlay/schedule.c \
+	fs/overlay/stage.c fs/overlay/stage.h \
+	fs/overlay/ticket.c \
+	fs/overlay/transfer.c \
 	fs/page.c fs/page.h \
 	fs/pager.c fs/pager.h \
 	fs/permission.c fs/permission.h \
@@ -27,6 +41,8 @@ libbucketnfs_a_SOURCES += \
 	fs/prefetch.c fs/prefetch.h \
 	fs/prefetch_internal.h \
 	fs/probe.c \
+	fs/rename.c \
+	fs/replies.c fs/replies.h \
 	fs/status.c \
 	fs/streams.c \
 	fs/succession.c fs/succession.h \
@@ -34,4 +50,5 @@ libbucketnfs_a_SOURCES += \
 	fs/tour.c fs/tour.h \
 	fs/view.c fs/view.h \
 	fs/wait.c \
-	fs/walk.c
+	fs/walk.c \
+	fs/write.c

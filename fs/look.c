@@ -3,21 +3,15 @@
 
 #include <errno.h>
 
+#include "fs/permission.h"
 #include "fs/prefetch.h"
 
 #define NOMINAL_SIZE (GIB * MIB) /* a store has no size, so `df` is shown a large and empty one */
 
-/* With several writers, what is missing here may just have been written there. */
-static bool shares_writers(const struct attempt *attempt)
-{
-    const struct export_settings *settings = &attempt->asker.export->settings;
-    return settings->writable && settings->write_through;
-}
-
 static int give_found(struct attempt *attempt, struct item *found)
 {
     struct fs_outcome *out = &attempt->op->out;
-    int err = found->kind == FS_DIR ? view_validate(&attempt->asker, found) : 0;
+    int err = found->kind == FS_DIR ? view_validate(&attempt->asker, found, WITHIN_TTL) : 0;
 
     if (err)
         return err == -ESTALE ? -ENOENT : err;
@@ -38,7 +32,7 @@ static int step(struct attempt *attempt, struct item *dir, const char *name, siz
     }
     if (len == 2 && name[0] == '.' && name[1] == '.')
         return view_parent(&attempt->asker, dir, found);
-    bool insist = shares_writers(attempt) || attempt->op->kind == FS_MOUNT;
+    bool insist = export_shares_writers(attempt->asker.export) || attempt->op->kind == FS_MOUNT;
     return view_lookup(&attempt->asker, dir, name, len, insist ? ABSENT_AFRESH : WITHIN_TTL, found);
 }
 
@@ -60,7 +54,10 @@ static int getattr(struct attempt *attempt)
     struct item *item = &attempt->item;
     int err = attempt_resolve(attempt, WITHIN_TTL);
 
-    if (!err && item->kind == FS_DIR && !(err = view_validate(&attempt->asker, item)))
+    /* A client that opens a directory lists it again only if this shows a change. */
+    bool insist = attempt->op->kind == FS_GETATTR && export_shares_writers(attempt->asker.export);
+    if (!err && item->kind == FS_DIR &&
+        !(err = view_validate(&attempt->asker, item, insist ? AFRESH : WITHIN_TTL)))
         attempt->op->out.attr = view_attr(&attempt->asker, item, true);
     return err;
 }
@@ -110,7 +107,8 @@ static int read_file(struct attempt *attempt)
         return err;
     if (item->kind != (op->kind == FS_READ ? FS_FILE : FS_SYMLINK))
         return item->kind == FS_DIR && op->kind == FS_READ ? -EISDIR : -EINVAL;
-    if (!(attempt_may(attempt, item) & (FS_MAY_READ | FS_MAY_EXECUTE)))
+    if (!(attempt_may(attempt, item) & (FS_MAY_READ | FS_MAY_EXECUTE)) &&
+        !(item->node && user_owns(&attempt->asker.export->settings, &attempt->user, &op->out.attr)))
         return -EACCES;
 
     uint64_t size = op->out.attr.size;
@@ -120,6 +118,8 @@ static int read_file(struct attempt *attempt)
     op->data.len = (uint32_t)(op->kind == FS_READLINK ? size : MIN(op->count, left));
     op->eof = op->data.len == left;
     attempt->wants_bytes = op->data.len > 0;
+    if (attempt->wants_bytes && item->node && (err = bytes_of_node(attempt)))
+        return err;
     return attempt->wants_bytes ? view_source(item, &attempt->source) : 0;
 }
 
@@ -180,6 +180,8 @@ static int read_dir(struct attempt *attempt)
     struct listing_reply reply = { .emitter.attempt = attempt };
     int err = open_dir(attempt, FS_MAY_READ);
 
+    if (!err)
+        err = view_open(&attempt->asker, &attempt->item);
     if (!err && op->offset < COOKIE_DOT_DOT)
         err = view_parent(&attempt->asker, &attempt->item, &reply.parent);
     if (err)
@@ -189,7 +191,7 @@ static int read_dir(struct attempt *attempt)
 
     reply.emitter.searchable = attempt_may(attempt, &attempt->item) & FS_MAY_EXECUTE;
     err = view_scan(&attempt->asker, &attempt->item, op->offset > COOKIE_DOT_DOT ? op->offset : 0,
-                    shares_writers(attempt) ? AFRESH : WITHIN_TTL, emit_child, &reply);
+                    export_shares_writers(attempt->asker.export) ? AFRESH : WITHIN_TTL, emit_child, &reply);
     op->eof = err == -ENOENT && begin_reply(&reply);
     if (reply.emitter.count || op->eof)
         return 0;

@@ -49,9 +49,7 @@ static int run_attempt(struct attempt *attempt, struct asker asker, struct fs_op
     attempt->pending = pending;
     attempt->user = user_squashed(settings, &op->user);
     attempt->wants_bytes = false;
-    if (op->kind < FS_SETATTR)
-        return attempt_look(attempt);
-    return -EROFS;
+    return op->kind < FS_SETATTR ? attempt_look(attempt) : attempt_change(attempt);
 }
 
 static void deliver(struct task *task)
@@ -76,6 +74,7 @@ void pending_finish(struct pending *pending, int err)
     wait_cancel(&pending->waiter);
     timer_stop(&pending->timer);
     bytes_free(pending);
+    change_free(pending);
     list_remove(&pending->fs->pending, &pending->link);
     if (pending->export)
         pending->export->busy--;
@@ -112,6 +111,12 @@ void pending_run(struct pending *pending)
         bytes_fetch(&attempt);
     else if (err != WAITING)
         pending_finish(pending, err);
+}
+
+void pending_retry(struct pending *pending)
+{
+    pending->committed = false;
+    wake_soon(pending->fs, &pending->waiter);
 }
 
 static void on_woken(struct waiter *waiter)
@@ -205,7 +210,9 @@ void fs_op_release(struct fs_op *op)
 void pendings_stop(struct export *export)
 {
     list_each (pending, &export->fs->pending, struct pending, link) {
-        if (pending->export == export)
+        if (pending->export == export && pending->uploading)
+            change_abandon(pending);
+        else if (pending->export == export)
             give_up(pending);
     }
 }

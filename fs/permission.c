@@ -1,5 +1,7 @@
 #include "fs/permission.h"
 
+#include <sys/stat.h>
+
 struct fs_user user_squashed(const struct export_settings *settings, const struct fs_user *user)
 {
     struct fs_user seen = *user;
@@ -39,4 +41,16 @@ unsigned user_may(const struct export_settings *settings, const struct fs_user *
                                                               : 0) &
               7;
     return settings->writable ? may : may & ~(unsigned)FS_MAY_WRITE;
+}
+
+bool user_may_write(const struct export_settings *settings, const struct fs_user *user,
+                    const struct fs_attr *attr)
+{
+    return user_owns(settings, user, attr) || (user_may(settings, user, attr) & FS_MAY_WRITE);
+}
+
+uint32_t mode_unprivileged(const struct fs_attr *attr)
+{
+    uint32_t privileges = S_ISUID | (attr->mode & S_IXGRP ? S_ISGID : 0);
+    return attr->kind == FS_FILE ? attr->mode & ~privileges : attr->mode;
 }

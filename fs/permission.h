@@ -13,6 +13,13 @@ bool user_in_group(const struct fs_user *user, uint32_t gid);
 bool user_owns(const struct export_settings *settings, const struct fs_user *user,
                const struct fs_attr *attr);
 
+/* An owner may write whatever the mode: NFS has no open, and the file may have been opened before. */
+bool user_may_write(const struct export_settings *settings, const struct fs_user *user,
+                    const struct fs_attr *attr);
+
+/* A file's mode without the bits that would run it as its owner or group. */
+uint32_t mode_unprivileged(const struct fs_attr *attr);
+
 /* FS_MAY_* by the mode. */
 unsigned user_may(const struct export_settings *settings, const struct fs_user *user,
                   const struct fs_attr *attr);

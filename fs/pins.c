@@ -259,19 +259,13 @@ void pins_close(struct fs *fs)
     fs->pins = NULL;
 }
 
-static bool lies_within(const char *path, const char *tree)
-{
-    size_t len = strlen(tree);
-    return !len || (starts_with(path, tree) && (!path[len] || path[len] == '/'));
-}
-
 /* Drop the pins at and below a path, and say how many there were. */
 static size_t erase_within(struct pins *pins, uint64_t store_id, const char *tree)
 {
     size_t count = 0;
 
     list_each (pin, &pins->all, struct pin, link) {
-        if (pin->store_id == store_id && lies_within(pin->path, tree)) {
+        if (pin->store_id == store_id && path_lies_within(pin->path, tree)) {
             store(pins, pin, true);
             pin_free(pins, pin);
             count++;
@@ -283,7 +277,7 @@ static size_t erase_within(struct pins *pins, uint64_t store_id, const char *tre
 static struct pin *pin_covering(const struct pins *pins, uint64_t store_id, const char *path)
 {
     list_each (pin, &pins->all, struct pin, link) {
-        if (pin->store_id == store_id && lies_within(path, pin->path))
+        if (pin->store_id == store_id && path_lies_within(path, pin->path))
             return pin;
     }
     return NULL;
@@ -320,7 +314,8 @@ static void pin_counted(struct fs_job *job)
     }
     if (!pin || strcmp(pin->path, path) == 0) {
         list_each (other, &pins->all, struct pin, link) {
-            if (export_of(pins, other) && !(other->store_id == store_id && lies_within(other->path, path)))
+            if (export_of(pins, other) &&
+                !(other->store_id == store_id && path_lies_within(other->path, path)))
                 room -= MIN(room, other->footprint);
         }
         if (job->footprint > room) {

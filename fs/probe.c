@@ -8,7 +8,7 @@
 #include <stdlib.h>
 
 #include "fs/inodes.h"
-#include "fs/overlay.h"
+#include "fs/overlay/overlay.h"
 
 enum { FACTS_MAX = 64 * 1024 };
 

@@ -6,6 +6,7 @@
 #include "base/json.h"
 #include "fs/attempt.h"
 #include "fs/job_internal.h"
+#include "fs/overlay/overlay.h"
 
 enum { OLDEST_CALLS = 10 };
 
@@ -15,8 +16,7 @@ static json_t *export_status(const struct export *export)
                                json_text(export->backend->url), "writable", export->settings.writable,
                                "reachable", !export->troubled, "pins", pins_status(export));
 
-    json_object_update_new(status,
-                           json_pack("{sisis[]}", "pending_files", 0, "pending_bytes", 0, "failing_uploads"));
+    json_object_update_new(status, overlay_status(export));
     return status;
 }
 
@@ -70,7 +70,9 @@ static void gather(void *context)
 {
     struct report *report = context;
     struct fs *fs = report->fs;
-    json_t *oldest = json_array();
+    json_t *oldest = json_array(),
+           *staging = json_pack("{sIsI}", "size_bytes", (json_int_t)fs->staging->limit, "used_bytes",
+                                (json_int_t)fs->staging->used);
 
     list_each (pending, &fs->pending, struct pending, link) {
         if (json_array_size(oldest) == OLDEST_CALLS)
@@ -79,8 +81,7 @@ static void gather(void *context)
     }
     report->status =
         json_pack("{sososososI}", "sources", exports_status(fs), "cache", cache_status(fs->cache), "staging",
-                  json_pack("{sisi}", "size_bytes", 0, "used_bytes", 0), "oldest_calls", oldest,
-                  "waiting_calls", (json_int_t)fs->pending.len);
+                  staging, "oldest_calls", oldest, "waiting_calls", (json_int_t)fs->pending.len);
 }
 
 json_t *fs_status(struct fs *fs)

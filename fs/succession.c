@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 #include "fs/inodes.h"
-#include "fs/overlay.h"
+#include "fs/overlay/overlay.h"
 
 enum { GONE_MAX = 128 * PAGE_ENTRIES_MAX };
 #define GONE_LIFE HOUR

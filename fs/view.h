@@ -12,9 +12,17 @@ struct item {
     struct handle handle;
     struct node *node; /* if it has been touched here; then `entry` is not set */
     struct entry entry;
+    nanos observed;
     struct dir *parent; /* where `entry` is from */
     struct dir *dir;    /* a directory's own, once view_open has it */
 };
+
+void item_of_node(struct item *item, struct node *node);
+void item_of_dir(struct item *item, struct dir *dir, const struct handle *handle);
+struct handle view_handle_of_dir(const struct dir *dir); /* of one that is no node */
+
+/* Set item->dir, unless the store has nothing to add to that directory's nodes. */
+int view_open(struct asker *asker, struct item *item);
 
 /* -ESTALE only when the store has said so since the asker began. */
 int view_resolve(struct asker *asker, const struct handle *handle, enum freshness freshness,
@@ -26,7 +34,7 @@ int view_lookup(struct asker *asker, struct item *parent, const char *name, size
 int view_parent(struct asker *asker, struct item *dir, struct item *parent);
 
 /* Make a directory's attributes good to hand out: check that it still exists, and what clients were told. */
-int view_validate(struct asker *asker, struct item *dir);
+int view_validate(struct asker *asker, struct item *dir, enum freshness freshness);
 
 /* Gives FS_NONE for a directory that needs view_validate first, unless `validated`. Handing out its old
  * mtime would prolong what clients have cached. */
@@ -37,7 +45,7 @@ int view_scan(struct asker *asker, struct item *dir, uint64_t cookie, enum fresh
               bool (*visit)(void *context, const struct item *item, const char *name, size_t len),
               void *context);
 
-/* The object that has a file's bytes, with room for its strings. */
+/* The object that has a file's bytes, or a node's gaps, with room for its strings. */
 struct source {
     struct cache_object object;
     char key[PATH_MAX], etag[ETAG_MAX + 1], version[VERSION_MAX + 1];

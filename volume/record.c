@@ -92,13 +92,6 @@ static int sync_and_close(int fd, int err)
     return err;
 }
 
-static int sync_dir(const char *dir)
-{
-    int fd = open(dir, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-
-    return fd < 0 ? -errno : sync_and_close(fd, 0);
-}
-
 static int write_file(const char *path, const json_t *document)
 {
     char *text = json_dumps(document, JSON_INDENT(2));

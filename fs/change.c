@@ -1,0 +1,230 @@
+/* The way of a change:
+ *
+ *     find and check -> apply -> journal -> the store, if writes go through -> reply
+ *
+ * A call that was applied before, even by an earlier run, joins at the journal with its first outcome. */
+#include "fs/change.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+#include "fs/replies.h"
+
+static int adopt_as(struct asker *asker, struct item *item, struct node *dir, const char *name, size_t len)
+{
+    struct export *export = asker->export;
+    struct node *node = node_child(dir, name, len);
+    char path[PATH_SIZE];
+
+    if (node && !node_matches(node, &item->entry) && node_drop_outdated(node, item->observed))
+        node = NULL;
+    if (!node && dir && node_path(dir, path) + len + (item->kind == FS_DIR) > KEY_MAX)
+        return -ENAMETOOLONG;
+    if (!node) {
+        struct fs_attr attr = view_attr(asker, item, true);
+        node = node_new(export->overlay, item->kind, &item->handle);
+        node_take_attr(node, &attr, item->entry.posix.present);
+        node->synced_at = item->observed ? item->observed : asker->now;
+        node->had_old_marker = item->kind == FS_DIR && !export->backend->is_local;
+        if (item->kind != FS_DIR)
+            node_take_object(node, item->entry.etag, item->entry.size);
+        if (dir)
+            node_link(node, dir, name, len);
+        else
+            export->overlay->root = node;
+    }
+    item_of_node(item, node);
+    return 0;
+}
+
+static int adopt_path(struct asker *asker, const char *path, size_t len, struct node **node)
+{
+    size_t parent_len = path_parent_len(path, len);
+    struct node *parent = NULL;
+    struct item item;
+    struct dir *dir;
+
+    if ((*node = node_at(asker->export->overlay, path, len)))
+        return (*node)->kind == FS_DIR ? 0 : -ESTALE;
+    if (claim_is_open(claim_find(asker->export->overlay, path, len)))
+        return -ESTALE;
+    int err = len ? adopt_path(asker, path, parent_len, &parent) : 0;
+    if (err || (err = dir_get(asker, path, len, &dir)))
+        return err;
+    struct handle handle = view_handle_of_dir(dir);
+    item_of_dir(&item, dir, &handle);
+    err = adopt_as(asker, &item, parent, path + parent_len, len ? len - parent_len - 1 : 0);
+    *node = item.node;
+    return err;
+}
+
+int change_adopt(struct asker *asker, struct item *item)
+{
+    struct node *node;
+
+    if (item->node)
+        return 0;
+    const struct dir *dir = item->parent ? item->parent : item->dir;
+    int err = adopt_path(asker, dir->path, dir->path_len, &node);
+    if (!err && item->parent)
+        return adopt_as(asker, item, node, item->entry.key, item->entry.name_len);
+    if (!err)
+        item_of_node(item, node);
+    return err;
+}
+
+int change_open_dir(struct attempt *attempt, const struct fs_handle *bytes, struct item *dir,
+                    struct fs_attr *before)
+{
+    const unsigned needed = FS_MAY_WRITE | FS_MAY_EXECUTE;
+    struct handle handle;
+
+    if (!handle_decode(bytes, &handle))
+        return -EBADF;
+    if (handle.export_id != attempt->asker.export->id)
+        return -EXDEV;
+    int err = view_resolve(&attempt->asker, &handle, ANY_AGE, dir);
+    if (err)
+        return err;
+    if (dir->kind != FS_DIR)
+        return -ENOTDIR;
+    *before = view_attr(&attempt->asker, dir, true);
+    return (attempt_may(attempt, dir) & needed) == needed ? change_adopt(&attempt->asker, dir) : -EACCES;
+}
+
+int change_lookup(struct attempt *attempt, struct item *dir, const char *name, struct item *item)
+{
+    enum freshness freshness = export_shares_writers(attempt->asker.export) ? AFRESH : WITHIN_TTL;
+    int err = view_lookup(&attempt->asker, dir, name, strlen(name), freshness, item);
+
+    if (err == -ENOENT)
+        *item = (struct item){ .kind = FS_NONE };
+    return err == -ENOENT ? 0 : err;
+}
+
+void change_hold(struct pending *pending, struct node *node)
+{
+    char path[PATH_SIZE];
+
+    node_hold(node);
+    node_release(&pending->node);
+    pending->node = node;
+    free(pending->path);
+    pending->path = xstrndup(path, node_path(node, path));
+}
+
+static void upload_failed(void *owner, UNUSED const char *path, int err, UNUSED const char *reason)
+{
+    struct pending *pending = owner;
+    pending->err = err == -EACCES || err == -EAGAIN || err == -ENOSPC ? err : -EIO;
+}
+
+/* Of two servers that create one name exclusively, the store lets only one have it. */
+static bool lost_the_name(const struct pending *pending)
+{
+    const struct fs_op *op = pending->op;
+    const struct node *node = pending->node;
+
+    return op->kind == FS_CREATE && op->how != FS_UNCHECKED && node && !node->dead && node->stepped_aside;
+}
+
+static void uploaded(void *owner)
+{
+    struct pending *pending = owner;
+    struct fs *fs = pending->fs;
+
+    pending->ticket = NULL;
+    if (lost_the_name(pending)) {
+        brlock_write_begin(&fs->lock);
+        name_remove(pending->node, NULL);
+        brlock_write_end(&fs->lock);
+        pending->err = pending->op->out.err = -EEXIST;
+        replies_keep(fs->replies, pending->op->request_id, &pending->op->out);
+    }
+    pending_finish(pending, pending->err);
+}
+
+struct ticket *change_ticket(struct pending *pending)
+{
+    if (!pending->ticket && pending->export->settings.write_through)
+        pending->ticket = ticket_new(pending->export, pending, true, upload_failed, uploaded);
+    return pending->ticket;
+}
+
+static void journaled(struct task *task)
+{
+    struct pending *pending = container_of(task, struct pending, task);
+
+    if (!pending->ticket) {
+        pending_finish(pending, 0);
+        return;
+    }
+    pending->waiter.what = "an upload to the store";
+    pending->uploading = true;
+    ticket_issue(pending->ticket);
+    if (pending->fs->interrupted)
+        change_abandon(pending);
+}
+
+void change_abandon(struct pending *pending)
+{
+    pending->ticket->owner = NULL;
+    pending_finish(pending, -EAGAIN);
+}
+
+static int await_journal(struct pending *pending)
+{
+    pending->committed = true;
+    pending->waiter.what = "the journal";
+    journal_sync(pending->fs->journal, &pending->task, journaled);
+    return WAITING;
+}
+
+int change_commit(struct pending *pending)
+{
+    overlay_note_pending(pending->export->overlay);
+    replies_keep(pending->fs->replies, pending->op->request_id, &pending->op->out);
+    return await_journal(pending);
+}
+
+static int replay(struct pending *pending, const struct fs_outcome *first)
+{
+    pending->op->out = *first;
+    if (first->err)
+        return first->err;
+    if (change_ticket(pending))
+        ticket_add_tree(pending->ticket, pending->export->overlay, "");
+    return await_journal(pending);
+}
+
+int attempt_change(struct attempt *attempt)
+{
+    static int (*const functions[])(struct attempt *) = {
+        [FS_SETATTR] = change_setattr, [FS_WRITE] = change_write,  [FS_COMMIT] = change_sync,
+        [FS_CREATE] = change_create,   [FS_MKDIR] = change_create, [FS_MKLINK] = change_create,
+        [FS_REMOVE] = change_remove,   [FS_RMDIR] = change_remove, [FS_RENAME] = change_rename,
+    };
+    struct export *export = attempt->asker.export;
+    struct fs_op *op = attempt->op;
+
+    if (!export->settings.writable)
+        return -EROFS;
+    if (op->kind == FS_REFUSED)
+        return -EOPNOTSUPP;
+    if (!attempt->pending)
+        return WAITING;
+    const struct fs_outcome *first = replies_find(export->fs->replies, op->request_id);
+    brlock_write_begin(&export->fs->lock);
+    int err = first ? replay(attempt->pending, first) : functions[op->kind](attempt);
+    brlock_write_end(&export->fs->lock);
+    return err;
+}
+
+void change_free(struct pending *pending)
+{
+    if (!pending->node)
+        return;
+    brlock_write_begin(&pending->fs->lock);
+    node_release(&pending->node);
+    brlock_write_end(&pending->fs->lock);
+}

@@ -1,0 +1,228 @@
+/* Claims on the store's keys. A settled one stays for a while, to hide its key from listings that began
+ * before the object was deleted. */
+#include "fs/overlay/node.h"
+
+#include <stdlib.h>
+
+#define SETTLED_LIFE (10 * MINUTE)
+enum { SETTLED_MAX = 64 * 1024 };
+
+/* How many claims that are not settled lie directly in one directory. */
+struct claim_count {
+    struct table_link by_place;
+    size_t count;
+};
+
+static uint64_t key_hash(uint64_t place_id, uint64_t hash, bool is_dir)
+{
+    return hash_pair(place_id, hash) + is_dir;
+}
+
+static uint64_t hash_of_key(const char *key, size_t len, uint64_t *place_id)
+{
+    bool is_dir = len && key[len - 1] == '/';
+    size_t dir_len = path_parent_len(key, len + !is_dir);
+
+    *place_id = place_of(key, dir_len).id;
+    return key_hash(*place_id, name_hash(key + dir_len, len - dir_len - is_dir), is_dir);
+}
+
+struct claim *claim_find(const struct overlay *overlay, const char *key, size_t len)
+{
+    uint64_t place_id;
+
+    if (!overlay || !overlay->claims.len || !len)
+        return NULL;
+    for (struct table_link *link = table_first(&overlay->claims, hash_of_key(key, len, &place_id)); link;
+         link = table_again(link)) {
+        struct claim *claim = container_of(link, struct claim, by_key);
+        if (strncmp(claim->key, key, len) == 0 && !claim->key[len])
+            return claim;
+    }
+    return NULL;
+}
+
+static const struct claim *claim_on(const struct dir *dir, const struct entry *entry)
+{
+    const struct overlay *overlay = dir->export->overlay;
+
+    if (!overlay || !overlay->claims.len)
+        return NULL;
+    return table_find(&overlay->claims, key_hash(dir->place.id, entry->hash, entry->kind == FS_DIR),
+                      struct claim, by_key);
+}
+
+bool claim_hides(const struct dir *dir, const struct entry *entry, nanos observed)
+{
+    const struct claim *claim = claim_on(dir, entry);
+    return claim && (!claim->settled_at || observed < claim->settled_at);
+}
+
+bool claim_exists(const struct dir *dir, const struct entry *entry)
+{
+    return claim_on(dir, entry) != NULL;
+}
+
+bool claim_is_marker(const struct claim *claim)
+{
+    return ends_with(claim->key, "/") || (!claim->etag && ends_with(claim->key, FOLDER_SUFFIX));
+}
+
+static void count(struct claim *claim, int change)
+{
+    struct table *counts = &claim->overlay->claim_counts;
+    struct claim_count *entry = table_find(counts, claim->place_id, struct claim_count, by_place);
+
+    if (!entry) {
+        entry = xcalloc(1, sizeof *entry);
+        table_add(counts, &entry->by_place, claim->place_id);
+    }
+    entry->count += (size_t)change;
+    if (!entry->count) {
+        table_remove(counts, &entry->by_place);
+        free(entry);
+    }
+}
+
+size_t claims_in(const struct overlay *overlay, const char *dir_path)
+{
+    const struct claim_count *entry = table_find(
+        &overlay->claim_counts, place_of(dir_path, strlen(dir_path)).id, struct claim_count, by_place);
+    return entry ? entry->count : 0;
+}
+
+struct claim *claim_take(struct overlay *overlay, const char *key)
+{
+    struct claim *claim = claim_find(overlay, key, strlen(key));
+
+    if (claim && !claim->settled_at)
+        return claim;
+    if (claim) {
+        list_remove(&overlay->settled, &claim->link);
+    } else {
+        claim = xcalloc(1, sizeof *claim);
+        claim->overlay = overlay;
+        claim->key = xstrdup(key);
+        table_add(&overlay->claims, &claim->by_key, hash_of_key(key, strlen(key), &claim->place_id));
+    }
+    claim->settled_at = 0;
+    claim->since = fs_now(overlay->export->fs);
+    list_append(&overlay->garbage, &claim->link);
+    count(claim, 1);
+    schedule_soon(overlay);
+    return claim;
+}
+
+void claim_set_etag(struct claim *claim, const char *etag)
+{
+    char *copy = xstrdup(etag);
+
+    free(claim->etag);
+    claim->etag = copy;
+}
+
+void claim_set_user(struct claim *claim, struct node *user)
+{
+    struct overlay *overlay = claim->overlay;
+
+    if (claim->user)
+        claim->user->base = NULL;
+    else
+        list_remove(&overlay->garbage, &claim->link);
+    claim->user = user;
+    if (user) {
+        user->base = claim;
+    } else {
+        claim->since = fs_now(overlay->export->fs);
+        list_append(&overlay->garbage, &claim->link);
+    }
+}
+
+/* Take it off the books, leaving it in no list. */
+static void close_claim(struct claim *claim)
+{
+    struct overlay *overlay = claim->overlay;
+
+    claim_set_user(claim, NULL);
+    list_remove(&overlay->garbage, &claim->link);
+    count(claim, -1);
+    claim_set_etag(claim, NULL);
+    free(claim->upload_id);
+    claim->upload_id = NULL;
+    claim->tag[0] = '\0';
+    claim->urgent = false;
+    claim->duty.blocked_since = 0;
+    duty_recovered(overlay, &claim->duty);
+    duty_fulfil(overlay, &claim->duty, UINT64_MAX, NULL);
+}
+
+static void claim_free(struct claim *claim)
+{
+    table_remove(&claim->overlay->claims, &claim->by_key);
+    free(claim->key);
+    free(claim);
+}
+
+static void note_void(struct overlay *overlay, uint64_t place_id, nanos at)
+{
+    size_t bucket = place_id % VOID_BUCKETS;
+
+    if (at > overlay->voids[bucket]) {
+        overlay->voids[bucket] = at;
+        void_save(overlay, bucket);
+    }
+}
+
+void claim_settle(struct claim *claim)
+{
+    struct overlay *overlay = claim->overlay;
+
+    close_claim(claim);
+    claim->settled_at = fs_now(overlay->export->fs);
+    list_append(&overlay->settled, &claim->link);
+    claim_erase(claim);
+    note_void(overlay, claim->place_id, claim->settled_at);
+}
+
+void claim_release(struct claim *claim)
+{
+    close_claim(claim);
+    claim_erase(claim);
+    claim_free(claim);
+}
+
+void overlay_void(struct overlay *overlay, uint64_t place_id, nanos at)
+{
+    struct dir *dir = dir_at(overlay->export, place_id);
+
+    note_void(overlay, place_id, at);
+    if (dir)
+        dir_void(dir, at);
+}
+
+nanos overlay_void_at(const struct export *export, uint64_t place_id)
+{
+    return export->overlay ? export->overlay->voids[place_id % VOID_BUCKETS] : 0;
+}
+
+void claims_trim(struct overlay *overlay)
+{
+    nanos now = fs_now(overlay->export->fs);
+
+    list_each (claim, &overlay->settled, struct claim, link) {
+        if (overlay->settled.len <= SETTLED_MAX && now - claim->settled_at < SETTLED_LIFE)
+            break;
+        overlay_void(overlay, claim->place_id, claim->settled_at);
+        list_remove(&overlay->settled, &claim->link);
+        claim_free(claim);
+    }
+}
+
+void claims_free(struct overlay *overlay)
+{
+    table_each (claim, &overlay->claims, struct claim, by_key) {
+        if (!claim->settled_at)
+            close_claim(claim);
+        claim_free(claim);
+    }
+}

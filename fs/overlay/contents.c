@@ -1,0 +1,172 @@
+/* A file's bytes: making room for them, cutting them, and making them durable. */
+#include "fs/overlay/node.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+#include "base/log.h"
+
+enum { RANGES_MAX = 1024 * 1024 };
+#define STAGE_OVERHEAD (4 * KIB)
+#define ROOM_POLL (100 * MILLISECOND)
+#define ROOM_PATIENCE (10 * SECOND) /* with uploads that fail */
+
+void contents_free(struct contents *contents)
+{
+    ranges_free(&contents->have);
+    ranges_free(&contents->gaps);
+    contents->size = 0;
+}
+
+void contents_copy(struct contents *to, const struct contents *from)
+{
+    contents_free(to);
+    *to = (struct contents){ from->size, ranges_copy(&from->have), ranges_copy(&from->gaps) };
+}
+
+static void cut(struct contents *contents, uint64_t size)
+{
+    contents->size = size;
+    ranges_remove(&contents->have, size, UINT64_MAX);
+    ranges_remove(&contents->gaps, size, UINT64_MAX);
+}
+
+void node_truncate(struct node *node, uint64_t size)
+{
+    ranges_add(&node->changed, MIN(size, node->now.size), MAX(size, node->now.size));
+    cut(&node->now, size);
+    cut(&node->durable, size);
+
+    /* The file is not shortened, since the journal may still name its bytes; an empty one starts afresh. */
+    if (size == 0)
+        stage_unref(&node->stage, true);
+}
+
+void node_note_written(struct node *node, uint64_t start, uint64_t end)
+{
+    if (end > node->now.size)
+        ranges_add(&node->changed, node->now.size, end);
+    node->now.size = MAX(node->now.size, end);
+    ranges_add(&node->now.have, start, end);
+    ranges_remove(&node->now.gaps, start, end);
+}
+
+bool staging_drop_spares(struct staging *staging, const struct overlay *overlay)
+{
+    list_each (node, &staging->spare, struct node, in_spare) {
+        if (!overlay || node->overlay == overlay)
+            node_drop_stage(node);
+    }
+    return staging->leaving > 0;
+}
+
+static bool make_room(struct staging *staging, const struct node *sparing, uint64_t bytes)
+{
+    list_each (node, &staging->spare, struct node, in_spare) {
+        if (staging->used - staging->leaving + bytes <= staging->limit / 4 * 3)
+            break;
+        if (node != sparing && !node->stage->working)
+            node_drop_stage(node);
+    }
+    return staging->used + bytes <= staging->limit;
+}
+
+int node_reserve(struct node *node, uint64_t start, uint64_t end)
+{
+    struct export *export = node->overlay->export;
+    struct staging *staging = export->fs->staging;
+    const struct contents *now = &node->now;
+    uint64_t own = node->stage ? node->stage->charged : 0;
+    uint64_t bytes = end - start - ranges_bytes_within(&now->have, start, end) -
+                     ranges_bytes_within(&now->gaps, start, end);
+
+    if (!node->stage)
+        bytes += ranges_bytes(&now->gaps) + STAGE_OVERHEAD;
+    if (own + bytes > staging->limit || now->have.count >= RANGES_MAX)
+        return -ENOSPC;
+    if (bytes && !make_room(staging, node, bytes))
+        return -EAGAIN;
+    if (!node->stage)
+        node->stage = stage_new(export, 0);
+    stage_charge(node->stage, bytes);
+    return 0;
+}
+
+static bool has_upload_to_come(const struct export *export, const struct node *but, nanos waited)
+{
+    if (!export->overlay || !export->settings.writable ||
+        (export->overlay->failing && waited > ROOM_PATIENCE))
+        return false;
+    list_each (node, &export->overlay->pending, struct node, in_state) {
+        if (node != but && node->stage && !node_is_parked(node) && !node_is_lost(node))
+            return true;
+    }
+    return false;
+}
+
+static void poll_for_room(struct timer *timer)
+{
+    struct staging *staging = container_of(timer, struct staging, poll);
+    wake_all(staging->fs, &staging->waiters, 0);
+}
+
+int node_await_room(const struct node *node, struct asker *asker)
+{
+    struct fs *fs = asker->export->fs;
+    struct staging *staging = fs->staging;
+    bool hope = staging->leaving || staging->spare.len > node->spare;
+
+    table_each (export, &fs->exports, struct export, by_id)
+        hope = hope || has_upload_to_come(export, node, asker->now - asker->began);
+    if (!hope) {
+        log_warn_limited(
+            "staging is full, and no upload is making room; raise --staging-size, or see status");
+        return -ENOSPC;
+    }
+    if (!timer_running(&staging->poll))
+        timer_start(&staging->poll, ROOM_POLL, poll_for_room);
+    return wait_on(asker, &staging->waiters, "room in staging", NULL);
+}
+
+void node_synced(struct node *node, int err)
+{
+    if (!err) {
+        stage_recount(node->stage, ranges_bytes(&node->now.gaps) + STAGE_OVERHEAD);
+        contents_copy(&node->durable, &node->now);
+    } else if (err != -EAGAIN) {
+        /* The kernel may have dropped what it could not write. A new verifier has clients send it again. */
+        log_warn_limited("cannot sync %s: %s", node->stage->path, strerror(-err));
+        node->overlay->verifier++;
+        contents_copy(&node->now, &node->durable);
+    }
+    node_save(node);
+}
+
+void node_lose_object(struct node *node, const char *why)
+{
+    char path[PATH_SIZE];
+
+    node_path(node, path);
+    if (node->now.gaps.count && !node->stage && !node->changed.count) {
+        log_warn_limited("dropping the rename or attributes of /%s: %s", path, why);
+        node_touch(node->parent, true);
+        node->parent->known_at = 0;
+        node_destroy(node);
+        return;
+    }
+    if (node->base)
+        claim_set_user(node->base, NULL);
+    free(node->etag);
+    node->etag = NULL;
+    node->detaching = false;
+    node_requeue(node);
+    node_save(node);
+    if (node_is_lost(node)) {
+        char *reason = xasprintf("%s; what was written is kept, and the rest cannot be read. Copy it out, or "
+                                 "overwrite or remove the file",
+                                 why);
+        log_warn_limited("cannot upload /%s: %s", path, reason);
+        duty_failed(node->overlay, &node->duty, path, -EIO, reason);
+        free(reason);
+    }
+}

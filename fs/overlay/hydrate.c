@@ -1,0 +1,191 @@
+/* The download of a written file's gaps into its stage, through the cache. It ends with a sync, so that
+ * the file no longer depends on its object. */
+#include "fs/overlay/node.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+enum { FILLS_AT_ONCE = 8 };
+#define HYDRATE_AHEAD (64 * MIB)
+
+struct hydration {
+    struct node *node;
+    struct cache_object object;
+    uint64_t next;
+    unsigned filling;
+    int err;
+    struct stage_io sync;
+};
+
+struct fill {
+    struct hydration *hydration;
+    struct cache_read read;
+    struct stage_io io;
+    struct ranges parts;
+};
+
+static void hydrate_more(struct hydration *hydration);
+
+static void fill_end(struct fill *fill, int err)
+{
+    struct hydration *hydration = fill->hydration;
+
+    hydration->err = hydration->err ? hydration->err : err;
+    hydration->filling--;
+    cache_extent_release(&fill->read.extents[0]);
+    ranges_free(&fill->parts);
+    free(fill);
+    hydrate_more(hydration);
+}
+
+/* Only now is it certain which parts no client has written meanwhile. */
+static bool choose_parts(struct stage_io *io)
+{
+    struct fill *fill = container_of(io, struct fill, io);
+    const struct node *node = fill->hydration->node;
+
+    if (node->stage == io->stage)
+        fill->parts = ranges_within(&node->now.gaps, fill->read.offset, fill->read.offset + fill->read.len);
+    return fill->parts.count > 0;
+}
+
+static int write_parts(struct stage_io *io, int fd)
+{
+    struct fill *fill = container_of(io, struct fill, io);
+    const struct cache_extent *extent = &fill->read.extents[0];
+    char *bytes = xmalloc(extent->len);
+    int err = pread_all(cache_extent_fd(extent), bytes, extent->len, extent->offset);
+
+    if (err)
+        cache_extent_failed(extent);
+    for (const struct byte_range *part = fill->parts.at; part < fill->parts.at + fill->parts.count && !err;
+         part++)
+        err = stage_write(io->stage, fd, bytes + (part->start - fill->read.offset), part->end - part->start,
+                          part->start);
+    free(bytes);
+    return err;
+}
+
+static void parts_written(struct stage_io *io)
+{
+    struct fill *fill = container_of(io, struct fill, io);
+    struct node *node = fill->hydration->node;
+
+    for (size_t i = 0; i < fill->parts.count && !io->err && node->stage == io->stage; i++) {
+        struct ranges still = ranges_within(&node->now.gaps, fill->parts.at[i].start, fill->parts.at[i].end);
+        ranges_add_all(&node->now.have, &still);
+        ranges_remove(&node->now.gaps, fill->parts.at[i].start, fill->parts.at[i].end);
+        ranges_free(&still);
+    }
+    fill_end(fill, io->err == -ENOENT ? -EIO : io->err);
+}
+
+static void chunk_read(struct cache_read *read)
+{
+    struct fill *fill = container_of(read, struct fill, read);
+    struct node *node = fill->hydration->node;
+    struct brlock *lock = overlay_lock(node->overlay);
+
+    brlock_write_begin(lock);
+    fill->io = (struct stage_io){
+        .prepare = choose_parts, .work = write_parts, .done = parts_written, .writes = true
+    };
+    if (read->err || !node->stage)
+        fill_end(fill, read->err);
+    else
+        stage_run(node->stage, &fill->io);
+    brlock_write_end(lock);
+}
+
+static void hydration_end(struct hydration *hydration, int err)
+{
+    struct node *node = hydration->node;
+    struct overlay *overlay = node->overlay;
+    bool matters = !node->dead && !overlay->export->closing && node->pending;
+    char path[PATH_SIZE];
+
+    node->hydration = NULL;
+    if (matters && (err == -ESTALE || err == -ENOENT) && node->now.gaps.count) {
+        node_lose_object(node, "its object was replaced or deleted before we had all of it");
+    } else if (matters && err) {
+        node_path(node, path);
+        duty_failed(overlay, &node->duty, path, err, "the rest of it could not be downloaded and staged");
+    } else if (matters && node->detaching && !node->durable.gaps.count && !node->duty.transfer) {
+        node_lose_object(node, "");
+    }
+    overlay->running--;
+    overlay->export->busy--;
+    schedule_now(overlay);
+    cache_object_free(&hydration->object);
+    node_release(&hydration->node);
+    free(hydration);
+}
+
+static void hydration_synced(struct stage_io *io)
+{
+    struct hydration *hydration = container_of(io, struct hydration, sync);
+
+    if (hydration->node->stage == io->stage)
+        node_synced(hydration->node, io->err);
+    hydration_end(hydration, io->err);
+}
+
+/* The first offset from `offset` on that is in a gap, or UINT64_MAX. */
+static uint64_t next_gap(const struct node *node, uint64_t offset)
+{
+    uint64_t until;
+    return ranges_contain(&node->now.gaps, offset, &until) ? offset : until;
+}
+
+static void hydrate_more(struct hydration *hydration)
+{
+    struct node *node = hydration->node;
+    struct export *export = node->overlay->export;
+
+    for (uint64_t gap; hydration->filling < FILLS_AT_ONCE && !hydration->err && node->stage &&
+                       !export->closing && (gap = next_gap(node, hydration->next)) != UINT64_MAX;) {
+        uint64_t offset = gap / CHUNK_SIZE * CHUNK_SIZE;
+        struct fill *fill = xmalloc(sizeof *fill);
+        *fill =
+            (struct fill){ hydration,
+                           { hydration->object, offset,
+                             (uint32_t)MIN(CHUNK_SIZE, hydration->object.size - offset), .done = chunk_read },
+                           .parts = { 0 } };
+        if (offset % RANGE_SIZE == 0 && cache_loaded(export->fs->cache))
+            cache_read_ahead(export->fs->cache, &hydration->object, offset,
+                             MIN(HYDRATE_AHEAD, cache_passing_room(export->fs->cache) / 2));
+        hydration->next = offset + CHUNK_SIZE;
+        hydration->filling++;
+        cache_read(export->fs->cache, &fill->read);
+    }
+    if (hydration->filling)
+        return;
+    hydration->sync = (struct stage_io){ .done = hydration_synced };
+    if (!hydration->err && node->stage)
+        stage_run(node->stage, &hydration->sync);
+    else
+        hydration_end(hydration, hydration->err);
+}
+
+void node_hydrate(struct node *node)
+{
+    struct export *export = node->overlay->export;
+    char path[PATH_SIZE];
+
+    if (node->hydration || !node->base || node_object_in_flux(node))
+        return;
+    if (node->now.gaps.count && node_reserve(node, 0, 0)) {
+        node_path(node, path);
+        duty_failed(node->overlay, &node->duty, path, -ENOSPC,
+                    "staging has no room for the rest of it; raise --staging-size");
+        return;
+    }
+    struct cache_object object = { export->origin, node->base->key, node->etag, .size = node->object_size };
+    cache_identify(&object);
+    node->hydration = xmalloc(sizeof *node->hydration);
+    *node->hydration = (struct hydration){ node, .object = cache_object_copy(&object) };
+    node_hold(node);
+    node->overlay->running++;
+    export->busy++;
+    hydrate_more(node->hydration);
+}

@@ -1,0 +1,363 @@
+/* The tree of nodes. */
+#include "fs/overlay/node.h"
+
+#include <stdlib.h>
+
+#define SPARE_LIFE (10 * MINUTE)
+enum { CLEAN_NODES_MAX = 200 * 1000, DEPARTURES_MAX = 128 * 1024, SILLY_DIGITS = 24 };
+
+struct departure {
+    struct table_link by_name;
+    struct link link;
+    char name[];
+};
+
+static uint64_t name_key(const struct node *dir, uint64_t hash)
+{
+    return hash_pair(node_id(dir), hash);
+}
+
+struct node *node_by_id(const struct overlay *overlay, uint64_t id)
+{
+    return overlay ? table_find(&overlay->nodes, id, struct node, by_id) : NULL;
+}
+
+struct node *node_child(const struct node *dir, const char *name, size_t len)
+{
+    if (!dir || !dir->child_count)
+        return NULL;
+    for (struct table_link *link = table_first(&dir->overlay->names, name_key(dir, name_hash(name, len)));
+         link; link = table_again(link)) {
+        struct node *child = container_of(link, struct node, by_name);
+        if (child->parent == dir && strncmp(child->name, name, len) == 0 && !child->name[len])
+            return child;
+    }
+    return NULL;
+}
+
+struct node *node_at(const struct overlay *overlay, const char *path, size_t len)
+{
+    struct node *node = overlay ? overlay->root : NULL;
+
+    for (size_t at = 0, part; node && at < len; at += part + 1) {
+        const char *slash = memchr(path + at, '/', len - at);
+        part = slash ? (size_t)(slash - path) - at : len - at;
+        node = node_child(node, path + at, part);
+    }
+    return node;
+}
+
+size_t node_seek(const struct node *dir, const char *key, size_t len)
+{
+    size_t low = 0, high = len ? dir->child_count : 0;
+
+    while (low < high) {
+        size_t middle = (low + high) / 2;
+        const char *name = dir->children[middle]->name;
+        if (key_compare(name, strlen(name), key, len) <= 0)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low;
+}
+
+const char *node_cookie_name(const struct node *dir, uint64_t cookie)
+{
+    const struct node *child = table_find(&dir->overlay->names, name_key(dir, cookie), struct node, by_name);
+    const struct departure *gone =
+        table_find(&dir->overlay->departed, name_key(dir, cookie), struct departure, by_name);
+
+    return child ? child->name : gone ? gone->name : NULL;
+}
+
+size_t node_path(const struct node *node, char path[PATH_SIZE])
+{
+    size_t len = 0;
+
+    for (const struct node *at = node; at->parent; at = at->parent)
+        len += strlen(at->name) + (at->kind == FS_DIR);
+    path[len] = '\0';
+
+    char *start = path + len;
+    for (const struct node *at = node; at->parent; at = at->parent) {
+        if (at->kind == FS_DIR)
+            *--start = '/';
+        start -= strlen(at->name);
+        memcpy(start, at->name, strlen(at->name));
+    }
+    return len;
+}
+
+struct node *node_new(struct overlay *overlay, enum fs_kind kind, const struct handle *handle)
+{
+    struct node *node = xcalloc(1, sizeof *node);
+
+    node->overlay = overlay;
+    node->holds = 1;
+    node->kind = kind;
+    node->handle = handle_encode(handle);
+    table_add(&overlay->nodes, &node->by_id, handle_fileid(handle));
+    list_append(&overlay->clean, &node->in_state);
+    return node;
+}
+
+void node_link(struct node *node, struct node *dir, const char *name, size_t len)
+{
+    size_t at = node_seek(dir, name, len);
+    char *copy = xstrndup(name, len);
+
+    free(node->name);
+    node->name = copy;
+    node->parent = dir;
+    dir->children = array_grow(dir->children, dir->child_count, sizeof(struct node *));
+    memmove(dir->children + at + 1, dir->children + at, (dir->child_count++ - at) * sizeof(struct node *));
+    dir->children[at] = node;
+    table_add(&node->overlay->names, &node->by_name, name_key(dir, name_hash(copy, len)));
+}
+
+static void forget_departure(struct overlay *overlay)
+{
+    struct departure *oldest = list_pop(&overlay->departures, struct departure, link);
+
+    table_remove(&overlay->departed, &oldest->by_name);
+    free(oldest);
+}
+
+static void remember_departure(const struct node *node)
+{
+    struct overlay *overlay = node->overlay;
+    size_t size = strlen(node->name) + 1;
+
+    if (table_first(&overlay->departed, node->by_name.key))
+        return;
+    struct departure *departure = xmalloc(sizeof *departure + size);
+    memcpy(departure->name, node->name, size);
+    table_add(&overlay->departed, &departure->by_name, node->by_name.key);
+    list_append(&overlay->departures, &departure->link);
+    if (overlay->departures.len > DEPARTURES_MAX)
+        forget_departure(overlay);
+}
+
+void node_unlink(struct node *node)
+{
+    struct node *dir = node->parent;
+    size_t at = node_seek(dir, node->name, strlen(node->name)) - 1;
+
+    remember_departure(node);
+    table_remove(&node->overlay->names, &node->by_name);
+    memmove(dir->children + at, dir->children + at + 1, (--dir->child_count - at) * sizeof(struct node *));
+    node->parent = NULL;
+}
+
+void node_hold(struct node *node)
+{
+    node->holds++;
+}
+
+void node_release(struct node **node_ref)
+{
+    struct node *node = *node_ref;
+
+    *node_ref = NULL;
+    if (!node || --node->holds)
+        return;
+    stage_unref(&node->stage, false);
+    contents_free(&node->now);
+    contents_free(&node->durable);
+    ranges_free(&node->changed);
+    free(node->duty.failure);
+    free(node->children);
+    free(node->name);
+    free(node->target);
+    free(node->etag);
+    free(node);
+}
+
+void node_set_spare(struct node *node, bool spare)
+{
+    struct list *list = &node->overlay->export->fs->staging->spare;
+
+    if (node->spare)
+        list_remove(list, &node->in_spare);
+    if (spare)
+        list_append(list, &node->in_spare);
+    node->spare_since = clock_now();
+    node->spare = spare;
+}
+
+static void leave_overlay(struct node *node)
+{
+    struct overlay *overlay = node->overlay;
+
+    node_dequeue(node);
+    node_set_spare(node, false);
+    list_remove(node->pending ? &overlay->pending : &overlay->clean, &node->in_state);
+    table_remove(&overlay->nodes, &node->by_id);
+    node->dead = true;
+    node_release(&node);
+}
+
+void node_destroy(struct node *node)
+{
+    struct overlay *overlay = node->overlay;
+    struct claim *base = node->base;
+
+    if (node->duty.transfer)
+        transfer_forget_node(node->duty.transfer);
+    if (base)
+        claim_set_user(base, NULL);
+    duty_fulfil(overlay, &node->duty, UINT64_MAX, base);
+    duty_recovered(overlay, &node->duty);
+    node_unlink(node);
+    node_erase(node);
+    stage_unref(&node->stage, true);
+    leave_overlay(node);
+    schedule_soon(overlay);
+}
+
+/* The directories above can no longer vouch that their nodes are all there is. */
+static void doubt_above(struct node *node)
+{
+    node->parent->known_at = 0;
+    for (struct node *dir = node->parent; dir; dir = dir->parent)
+        dir->adopted_at = 0;
+}
+
+static bool is_clean_and_older(const struct node *node, nanos observed)
+{
+    return !node->pending && node->synced_at < observed;
+}
+
+bool node_is_outdated(const struct node *node, nanos observed)
+{
+    bool outdated = is_clean_and_older(node, observed);
+
+    for (size_t i = 0; i < node->child_count && outdated; i++)
+        outdated = node_is_outdated(node->children[i], observed);
+    return outdated;
+}
+
+bool node_drop_outdated(struct node *node, nanos observed)
+{
+    if (!is_clean_and_older(node, observed))
+        return false;
+    for (size_t i = node->child_count; i-- > 0;)
+        node_drop_outdated(node->children[i], observed);
+    if (node->child_count)
+        return false;
+    doubt_above(node);
+    node_destroy(node);
+    return true;
+}
+
+bool node_is_parked(const struct node *node)
+{
+    const char *name = node->name;
+    return node->kind != FS_DIR && starts_with(name, ".nfs") &&
+           strspn(name + 4, "0123456789abcdef") == SILLY_DIGITS && !name[4 + SILLY_DIGITS];
+}
+
+bool node_is_lost(const struct node *node)
+{
+    return node->now.gaps.count && !node->etag;
+}
+
+void node_drop_stage(struct node *node)
+{
+    uint64_t size = node->now.size;
+
+    node_set_spare(node, false);
+    stage_unref(&node->stage, true);
+    contents_free(&node->now);
+    node->now.size = size;
+    ranges_add(&node->now.gaps, 0, size);
+    contents_copy(&node->durable, &node->now);
+}
+
+/* Forget the nodes that have been clean longest. Their handles go stale, and the store speaks for them. */
+void nodes_trim(struct overlay *overlay)
+{
+    struct staging *staging = overlay->export->fs->staging;
+    char path[PATH_SIZE];
+
+    for (struct node *node; (node = list_first(&staging->spare, struct node, in_spare)) &&
+                            clock_now() - node->spare_since > SPARE_LIFE;)
+        node_drop_stage(node);
+
+    for (size_t looks = 4096; looks && overlay->clean.len > CLEAN_NODES_MAX; looks--) {
+        struct node *node = list_pop(&overlay->clean, struct node, in_state);
+        list_append(&overlay->clean, &node->in_state);
+        if (node->child_count || !node->parent || node->holds > 1)
+            continue;
+        overlay_void(overlay, place_of(path, node_path(node->parent, path)).id, node->synced_at);
+        doubt_above(node);
+        node_destroy(node);
+    }
+}
+
+void nodes_free(struct overlay *overlay)
+{
+    table_each (node, &overlay->names, struct node, by_name)
+        table_remove(&overlay->names, &node->by_name);
+    table_each (node, &overlay->nodes, struct node, by_id) {
+        leave_overlay(node);
+    }
+    while (overlay->departures.len)
+        forget_departure(overlay);
+}
+
+bool node_matches(const struct node *node, const struct entry *entry)
+{
+    if (node->kind == FS_DIR || entry->kind == FS_DIR || entry->kind == FS_NONE)
+        return node->kind == entry->kind;
+    return node->etag && strcmp(node->etag, entry->etag) == 0;
+}
+
+struct fs_attr node_attr(const struct node *node, const struct export_settings *settings)
+{
+    struct fs_attr attr = {
+        node->kind,    node->mode,  node->uid,  node->gid, node->kind == FS_DIR ? 4096 : node->now.size,
+        node_id(node), node->mtime, node->ctime
+    };
+
+    if (!node->has_own_mode) {
+        attr.mode = node->kind == FS_DIR    ? settings->dir_mode
+                    : node->kind == FS_FILE ? settings->file_mode
+                                            : 0777;
+        attr.uid = settings->uid;
+        attr.gid = settings->gid;
+    }
+    return attr;
+}
+
+void node_take_attr(struct node *node, const struct fs_attr *attr, bool own_mode)
+{
+    node->has_own_mode = own_mode;
+    node->mode = attr->mode;
+    node->uid = attr->uid;
+    node->gid = attr->gid;
+    node->mtime = attr->mtime;
+    node->ctime = attr->ctime;
+}
+
+void node_take_object(struct node *node, const char *etag, uint64_t size)
+{
+    node->etag = xstrdup(etag);
+    node->object_size = node->now.size = size;
+    node_drop_stage(node);
+}
+
+void node_touch(struct node *node, bool modified)
+{
+    nanos now = clock_wall();
+
+    node->ctime = MAX(now, node->ctime + 1);
+    if (modified)
+        node->mtime = node->ctime;
+}
+
+bool node_object_in_flux(const struct node *node)
+{
+    return node->duty.transfer || (node->base && node->base->tag[0]);
+}

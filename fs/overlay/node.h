@@ -1,0 +1,281 @@
+/* The overlay's insides. Serving loops read nodes and claims under fs->lock; the core loop holds that lock
+ * for writing through each of its callbacks here. */
+#pragma once
+
+#include "base/heap.h"
+#include "fs/overlay/overlay.h"
+#include "fs/overlay/stage.h"
+
+enum { PATH_SIZE = KEY_MAX + 2, VOID_BUCKETS = 1024, TAG_SIZE = 17 };
+
+/* Why the store is not yet in line, for a node or a claim. */
+struct duty {
+    struct list stubs; /* of the tickets that wait for it */
+    char *failure;     /* the last attempt's */
+    int err;
+    unsigned failures;
+    nanos failed_at;
+    nanos blocked_since;
+    struct transfer *transfer;
+};
+
+/* A file's bytes are in its stage where `have` says so, in its object where `gaps` does, and else zero. */
+struct contents {
+    uint64_t size;
+    struct ranges have, gaps;
+};
+
+struct node {
+    struct table_link by_id, by_name;
+    struct overlay *overlay;
+    unsigned holds;
+    bool dead;  /* removed; it lingers while work holds it */
+    bool saved; /* the journal has it */
+    enum fs_kind kind;
+    struct fs_handle handle;
+    struct node *parent;
+    char *name;
+
+    bool has_own_mode; /* if not, mode and owner follow the export's settings */
+    uint32_t mode, uid, gid;
+    nanos mtime, ctime;
+    uint64_t verifier; /* of an exclusive create */
+
+    /* A directory. */
+    struct node **children; /* in the order of pages */
+    size_t child_count;
+    bool wants_marker;   /* else it gets one only when it is empty */
+    bool had_old_marker; /* the store may have it as NAME_$folder$ */
+    nanos known_at;      /* when the store had nothing in it that we do not have as a node */
+    nanos adopted_at;    /* the same for all below it, while a rename gathers the tree */
+
+    /* A file or link. */
+    struct contents now, durable; /* durable: what a crash would leave */
+    struct stage *stage;
+    char *target; /* of a link that was made here */
+    char *etag;   /* of its object, if it has one */
+    uint64_t object_size;
+    struct claim *base;    /* where that object is, while it is pending; for a clean node, at its path */
+    struct ranges changed; /* where it differs from that object */
+    struct hydration *hydration;
+    bool detaching; /* its object is in the way, so it is to get all its bytes and let that go */
+
+    bool pending;
+    uint64_t version;        /* counts changes */
+    nanos synced_at;         /* when a clean node was last known to be so */
+    nanos created, finished; /* for the order of uploads */
+    bool keeps_order;        /* even if writes go through, since it is moving with its directory */
+    bool stepped_aside;      /* to a conflict name */
+    nanos pending_since, touched_at, uploaded_at;
+    struct duty duty;
+    struct link in_state; /* overlay->pending or ->clean */
+    struct link in_eligible, in_spare;
+    struct heap_link by_finished, by_created;
+    bool eligible, spare;
+    nanos spare_since;
+};
+
+struct claim {
+    struct table_link by_key;
+    struct link link; /* overlay->garbage or ->settled, unless it has a user */
+    struct overlay *overlay;
+    char *key;          /* ends in '/' for a directory */
+    uint64_t place_id;  /* of its directory */
+    char *etag;         /* of the object there, or NULL if there is none */
+    char tag[TAG_SIZE]; /* if set, a put of ours with this tag may have replaced that */
+    char *upload_id;
+    struct node *user;
+    nanos since, settled_at;
+    bool urgent; /* something waits for its key */
+    struct duty duty;
+};
+
+struct overlay {
+    struct export *export;
+    uint64_t verifier;
+    struct node *root;
+    struct table nodes, names;
+    struct list pending, clean;
+
+    struct table departed; /* removed names, for their cookies */
+    struct list departures;
+
+    struct table claims, claim_counts;
+    struct list garbage, settled;
+    nanos voids[VOID_BUCKETS];
+
+    /* A pending node is in `held` until all that finished before its creation is uploaded. */
+    struct heap unfinished, held;
+    struct list eligible;
+    struct list watchers; /* woken when a transfer ends */
+    nanos rush_before;    /* what finished before this does not wait to rest */
+    nanos retry_before;
+    unsigned running, failing, stub_count;
+    int last_err;
+    bool started, listed_as_pending, has_voids;
+    nanos loaded_at;
+    struct timer pump;
+    nanos pump_at;
+};
+
+static inline uint64_t node_id(const struct node *node)
+{
+    return node->by_id.key;
+}
+
+static inline struct brlock *overlay_lock(const struct overlay *overlay)
+{
+    return &overlay->export->fs->lock;
+}
+
+/* node.c: the tree. */
+
+struct node *node_by_id(const struct overlay *overlay, uint64_t id);
+struct node *node_child(const struct node *dir, const char *name, size_t len);
+struct node *node_at(const struct overlay *overlay, const char *path,
+                     size_t len);                                      /* with or without a last '/' */
+size_t node_seek(const struct node *dir, const char *key, size_t len); /* the first child after it */
+
+/* The name that has or lately had this cookie here, or NULL. */
+const char *node_cookie_name(const struct node *dir, uint64_t cookie);
+
+/* Its key: a directory's ends in '/', and the root's is "". Returns the length. */
+size_t node_path(const struct node *node, char path[PATH_SIZE]);
+
+/* A clean node in no directory. */
+struct node *node_new(struct overlay *overlay, enum fs_kind kind, const struct handle *handle);
+void node_link(struct node *node, struct node *dir, const char *name, size_t len);
+void node_unlink(struct node *node);
+void node_hold(struct node *node);
+void node_release(struct node **node);
+
+/* Take it out of the tree and the journal. Its claim, if it has one, becomes garbage. */
+void node_destroy(struct node *node);
+
+/* The store shows otherwise since `observed`. Whether all at and below it is clean and older; and destroy
+ * what is. */
+bool node_is_outdated(const struct node *node, nanos observed);
+bool node_drop_outdated(struct node *node, nanos observed);
+
+struct fs_attr node_attr(const struct node *node, const struct export_settings *settings);
+void node_take_attr(struct node *node, const struct fs_attr *attr, bool own_mode);
+void node_take_object(struct node *node, const char *etag, uint64_t size); /* a new node's */
+void node_touch(struct node *node, bool modified); /* its ctime, and its mtime too if modified */
+bool node_object_in_flux(const struct node *node); /* a put of ours may have taken its object's place */
+bool node_matches(const struct node *node, const struct entry *entry); /* the store has it as it was synced */
+bool node_is_parked(const struct node *node); /* unlinked by a client that still has it open */
+bool node_is_lost(const struct node *node);   /* it has gaps, and no object to fill them from */
+void node_drop_stage(struct node *node);      /* of a clean one */
+void node_set_spare(struct node *node, bool spare);
+void nodes_trim(struct overlay *overlay);
+void nodes_free(struct overlay *overlay);
+
+/* contents.c: a file's bytes. */
+
+void contents_free(struct contents *contents);
+void contents_copy(struct contents *to, const struct contents *from);
+void node_truncate(struct node *node, uint64_t size);
+void node_note_written(struct node *node, uint64_t start, uint64_t end);
+
+/* Give it a stage with room for its gaps and for these bytes. Returns 0, -ENOSPC, or -EAGAIN if room may
+ * come. */
+int node_reserve(struct node *node, uint64_t start, uint64_t end);
+
+/* After -EAGAIN: WAITING, or -ENOSPC if no upload is going to make room. */
+int node_await_room(const struct node *node, struct asker *asker);
+
+/* Drop the staged copies of an overlay's uploaded files, or with NULL of all. True if room is on its way. */
+bool staging_drop_spares(struct staging *staging, const struct overlay *overlay);
+
+/* Call from the `done` of a sync of node->stage. */
+void node_synced(struct node *node, int err);
+
+/* It no longer has an object. If it still has gaps it is lost or, with nothing written to it, destroyed. */
+void node_lose_object(struct node *node, const char *why);
+
+/* hydrate.c: fetch the gaps of a pending node in the background. */
+void node_hydrate(struct node *node);
+
+/* claim.c */
+
+struct claim *claim_find(const struct overlay *overlay, const char *key, size_t len); /* settled ones too */
+static inline bool claim_is_open(const struct claim *claim)
+{
+    return claim && !claim->settled_at;
+}
+
+bool claim_hides(const struct dir *dir, const struct entry *entry, nanos observed);
+bool claim_exists(const struct dir *dir, const struct entry *entry);
+struct claim *claim_take(struct overlay *overlay, const char *key); /* finds or makes it; not settled */
+void claim_set_etag(struct claim *claim, const char *etag);
+void claim_set_user(struct claim *claim, struct node *user); /* NULL makes it garbage */
+void claim_settle(struct claim *claim);  /* the key is no longer ours, and has no object of ours */
+void claim_release(struct claim *claim); /* a clean node has the key */
+size_t claims_in(const struct overlay *overlay, const char *dir_path);
+bool claim_is_marker(const struct claim *claim);
+void overlay_void(struct overlay *overlay, uint64_t place_id, nanos at);
+void claims_trim(struct overlay *overlay);
+void claims_free(struct overlay *overlay);
+
+/* record.c: nodes and claims in the journal. */
+
+void node_save(struct node *node);
+void node_erase(struct node *node);
+void claim_save(const struct claim *claim);
+void claim_erase(const struct claim *claim);
+void void_save(const struct overlay *overlay, size_t bucket);
+int overlay_read_records(struct overlay *overlay); /* blocks */
+void overlay_forget_records(struct overlay *overlay);
+
+/* schedule.c: what to send when. */
+
+/* Call before a node's path or contents change. It claims the object of a clean one. */
+void node_make_pending(struct node *node);
+void node_make_clean(struct node *node);
+void node_restamp(struct node *node, nanos created, nanos finished);
+void node_requeue(struct node *node); /* after it was parked, lost or the reverse */
+void node_dequeue(struct node *node);
+void schedule_soon(struct overlay *overlay);
+void schedule_now(struct overlay *overlay);
+void schedule_stop(struct overlay *overlay);
+
+/* overlay.c: keep the journal's note of whether anything is left to send. */
+void overlay_note_pending(struct overlay *overlay);
+
+/* ticket.c: waiting for the store to be in line. */
+
+struct ticket {
+    unsigned holds;
+    bool patient; /* it outlasts failures that may pass */
+    void *owner;  /* NULL once nobody cares */
+    void (*failed)(void *owner, const char *path, int err, const char *reason);
+    void (*done)(void *owner);
+    struct task task;
+    struct export *export;
+    uint64_t files, bytes; /* that it was given to wait for */
+};
+
+struct ticket *ticket_new(struct export *export, void *owner, bool patient,
+                          void (*failed)(void *owner, const char *path, int err, const char *reason),
+                          void (*done)(void *owner));
+/* These take a NULL ticket. */
+void ticket_add_node(struct ticket *ticket, struct node *node);
+void ticket_add_claim(struct ticket *ticket, struct claim *claim);
+void ticket_add_tree(struct ticket *ticket, struct overlay *overlay, const char *path);
+void ticket_issue(
+    struct ticket *ticket); /* `done` runs once all is in line or has failed, never inside a call */
+
+/* Those that wait for `version` or earlier are satisfied, or go on to wait for `heir`. */
+void duty_fulfil(struct overlay *overlay, struct duty *duty, uint64_t version, struct claim *heir);
+void duty_fail_tickets(struct overlay *overlay, struct duty *duty, const char *path, int err,
+                       const char *reason);
+void duty_failed(struct overlay *overlay, struct duty *duty, const char *path, int err, const char *reason);
+void duty_pass_to(struct overlay *overlay, struct duty *duty, struct node *heir);
+void duty_recovered(struct overlay *overlay, struct duty *duty);
+
+/* transfer.c: one put or delete. */
+
+void transfer_node(struct node *node, struct claim *target);
+void transfer_inquiry(struct node *node); /* only learn what became of its object */
+void transfer_garbage(struct claim *claim);
+void transfer_forget_node(struct transfer *transfer);

@@ -1,0 +1,570 @@
+/* One change to one key of the store: a node's put, or the delete of garbage.
+ *
+ * The claim on the key says what we believe is there, and every request is conditional on that. Before a
+ * put, the journal gets a tag that the object will carry. So whenever a result is in doubt, after a lost
+ * reply or a crash, a HEAD tells our own object from another writer's. Theirs always stays: a delete
+ * leaves it alone, and a put goes beside it under a new name.
+ *
+ *     abort an old upload -> HEAD, if in doubt -> snapshot -> journal -> PUT or DELETE -> record
+ *                              ^------------------ a failed condition ------'                      */
+#include "fs/overlay/node.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "base/counters.h"
+#include "base/log.h"
+
+enum step { STEP_ABORT, STEP_CHECK, STEP_SURVEY, STEP_SNAPSHOT, STEP_JOURNAL, STEP_SEND };
+enum { CONDITION_TRIES = 4 };
+
+struct transfer {
+    struct overlay *overlay;
+    struct claim *claim;
+    struct node *node; /* NULL for a delete, and once the node is removed */
+    bool is_put, is_inquiry;
+    enum step step; /* the next */
+    bool doubt;     /* a condition failed */
+    unsigned tries;
+
+    /* The state that is being put. */
+    uint64_t version;
+    struct snapshot *snapshot;
+    struct ranges changed;
+    char *target, *base_key, *base_etag, *replaces;
+    char tag[TAG_SIZE];
+
+    struct stage_io sync;
+    struct task journaled;
+    struct store_call call;
+    struct backend_head head;
+    struct backend_list list;
+    struct backend_put put;
+    struct backend_remove remove;
+};
+
+static void transfer_run(struct transfer *transfer);
+
+static struct backend *backend_of(const struct transfer *transfer)
+{
+    return transfer->overlay->export->backend;
+}
+
+static void drop_snapshot(struct transfer *transfer)
+{
+    if (transfer->node)
+        ranges_add_all(&transfer->node->changed, &transfer->changed);
+    ranges_free(&transfer->changed);
+    snapshot_release(&transfer->snapshot);
+    object_info_free(&transfer->put.stored);
+    free(transfer->target);
+    free(transfer->base_key);
+    free(transfer->base_etag);
+    free(transfer->replaces);
+    transfer->target = transfer->base_key = transfer->base_etag = transfer->replaces = NULL;
+}
+
+/* Free it, leaving its node and claim for the caller to deal with. */
+static void transfer_end(struct transfer *transfer)
+{
+    struct overlay *overlay = transfer->overlay;
+
+    drop_snapshot(transfer);
+    transfer->claim->duty.transfer = NULL;
+    if (transfer->node)
+        transfer->node->duty.transfer = NULL;
+    overlay->running--;
+    overlay->export->busy--;
+    schedule_now(overlay);
+    wake_all(overlay->export->fs, &overlay->watchers, 0);
+    free(transfer);
+}
+
+static void transfer_fail(struct transfer *transfer, int err, const char *reason)
+{
+    struct duty *duty = transfer->node     ? &transfer->node->duty
+                        : transfer->is_put ? NULL
+                                           : &transfer->claim->duty;
+
+    if (duty)
+        duty_failed(transfer->overlay, duty, transfer->claim->key, err, reason);
+    transfer_end(transfer);
+}
+
+static void begin_call(struct transfer *transfer, struct backend_request *request,
+                       void (*done)(struct backend_request *request))
+{
+    store_call_begin(transfer->overlay->export, &transfer->call, request, done);
+}
+
+/* Every callback from outside comes through here, to take the lock. */
+static void resume(struct transfer *transfer, const char *verb,
+                   void (*then)(struct transfer *transfer, int err))
+{
+    struct overlay *overlay = transfer->overlay;
+    int err = verb ? store_call_end(overlay->export, &transfer->call, verb, transfer->claim->key) : 0;
+
+    brlock_write_begin(overlay_lock(overlay));
+    then(transfer, err);
+    brlock_write_end(overlay_lock(overlay));
+}
+
+static void note_aborted(struct transfer *transfer, int err)
+{
+    /* Parts that stay cost money but no data, so only a passing fault is worth waiting out. */
+    if (err == -EAGAIN) {
+        transfer_fail(transfer, err, transfer->remove.request.reason.text);
+        return;
+    }
+    free(transfer->claim->upload_id);
+    transfer->claim->upload_id = NULL;
+    transfer_run(transfer);
+}
+
+static void aborted(struct backend_request *request)
+{
+    resume(container_of(request, struct transfer, remove.request), "abort an upload to", note_aborted);
+}
+
+static void abort_upload(struct transfer *transfer)
+{
+    transfer->remove =
+        (struct backend_remove){ .key = transfer->claim->key, .upload_id = transfer->claim->upload_id };
+    begin_call(transfer, &transfer->remove.request, aborted);
+    backend_remove(backend_of(transfer), &transfer->remove);
+}
+
+/* The key has another writer's object, and our node keeps its handle under a name beside it. */
+static void step_aside(struct node *node, const char *key)
+{
+    struct node *dir = node->parent;
+    char stamp[32], path[PATH_SIZE], *name = NULL;
+    time_t now = time(NULL);
+    struct tm utc;
+
+    strftime(stamp, sizeof stamp, "%Y%m%dT%H%M%SZ", gmtime_r(&now, &utc));
+    size_t room = MIN(FS_NAME_MAX, node->overlay->export->backend->key_max - node_path(dir, path));
+    do {
+        char *suffix = xasprintf(".conflict-%s-%04x", stamp, (unsigned)(random_u64() & 0xffff));
+        size_t suffix_len = MIN(strlen(suffix), room), stem = MIN(strlen(node->name), room - suffix_len);
+        while (!utf8_valid(node->name, stem))
+            stem--;
+        free(name);
+        name = xasprintf("%.*s%s", (int)stem, node->name, suffix + strlen(suffix) - suffix_len);
+        free(suffix);
+    } while (node_child(dir, name, strlen(name)) && room > 4);
+
+    counter_add(write_conflicts, 1);
+    log_warn_limited("another writer changed %s/%s first; ours goes beside it as %s",
+                     node->overlay->export->backend->url, key, name);
+    if (!node_child(dir, name, strlen(name))) {
+        node_unlink(node);
+        node_link(node, dir, name, strlen(name));
+    }
+    node->version++;
+    node->stepped_aside = true;
+    node_save(node);
+    free(name);
+}
+
+static void yield_key(struct transfer *transfer)
+{
+    struct overlay *overlay = transfer->overlay;
+    struct claim *claim = transfer->claim;
+    struct node *user = claim->user, *heir = node_at(overlay, claim->key, strlen(claim->key));
+    struct node *dir = node_at(overlay, claim->key, path_parent_len(claim->key, strlen(claim->key) + 1));
+
+    transfer_end(transfer);
+    if (user)
+        node_hold(user);
+    if (heir && heir->kind != FS_DIR && heir->pending)
+        step_aside(heir, claim->key);
+    if (user)
+        node_lose_object(user, "another writer replaced its object");
+    node_release(&user);
+    claim_settle(claim);
+    overlay_void(overlay, claim->place_id, claim->settled_at);
+    if (dir) {
+        dir->known_at = 0;
+        node_touch(dir, true);
+        node_save(dir);
+    }
+}
+
+static void note_checked(struct transfer *transfer, int err)
+{
+    struct claim *claim = transfer->claim;
+    struct node *user = claim->user;
+    const char *etag = err ? NULL : transfer->head.info.etag;
+
+    if (err && err != -ENOENT) {
+        transfer_fail(transfer, err, transfer->head.request.reason.text);
+        return;
+    }
+    bool as_believed = etag && claim->etag ? strcmp(etag, claim->etag) == 0 : !etag && !claim->etag;
+    bool ours = etag && claim->tag[0] && strcmp(transfer->head.writer_tag, claim->tag) == 0;
+    bool is_dir = ends_with(claim->key, "/");
+    if (ours || !etag || is_dir)
+        claim_set_etag(claim, etag ? etag : is_dir && !err ? "" : NULL);
+
+    /* Our own put took the place of the node's object. If it was a copy, the bytes are the same. */
+    if (ours && user && !as_believed && user->now.gaps.count) {
+        free(user->etag);
+        user->etag = xstrdup(etag);
+        node_save(user);
+    }
+    bool foreign = etag && !ours && !as_believed && !is_dir;
+    object_info_free(&transfer->head.info);
+    if (foreign) {
+        yield_key(transfer);
+        return;
+    }
+    claim->tag[0] = '\0';
+    transfer->doubt = false;
+    claim_save(claim);
+    if (user && !as_believed && !(ours && user->now.gaps.count)) {
+        transfer_end(transfer);
+        node_lose_object(user, "its object was deleted");
+        return;
+    }
+    transfer_run(transfer);
+}
+
+static void checked(struct backend_request *request)
+{
+    resume(container_of(request, struct transfer, head.request), "look up", note_checked);
+}
+
+static void check(struct transfer *transfer)
+{
+    transfer->head = (struct backend_head){ .key = transfer->claim->key };
+    begin_call(transfer, &transfer->head.request, checked);
+    backend_head(backend_of(transfer), &transfer->head);
+}
+
+/* The store has the node's state `transfer->version` at the claim's key. */
+static void conclude(struct transfer *transfer)
+{
+    struct overlay *overlay = transfer->overlay;
+    struct claim *claim = transfer->claim;
+    struct node *node = transfer->node;
+    uint64_t version = transfer->version;
+    struct claim *old_base = node->base == claim ? NULL : node->base;
+
+    ranges_free(&transfer->changed);
+    transfer_end(transfer);
+    if (old_base)
+        claim_set_user(old_base, NULL);
+    if (node->kind != FS_DIR)
+        claim_set_user(claim, node);
+    for (struct node *dir = node->parent; dir; dir = dir->parent)
+        dir->synced_at = fs_now(overlay->export->fs);
+    node->pending_since = node->uploaded_at = fs_now(overlay->export->fs);
+    duty_recovered(overlay, &node->duty);
+    duty_fulfil(overlay, &node->duty, version, old_base);
+    if (node->version == version) {
+        claim_release(claim);
+        node_make_clean(node);
+    } else {
+        claim_save(claim);
+        node_save(node);
+    }
+}
+
+static void note_surveyed(struct transfer *transfer, int err)
+{
+    bool occupied = transfer->list.count > 0;
+
+    backend_list_free(&transfer->list);
+    if (err)
+        transfer_fail(transfer, err, transfer->list.request.reason.text);
+    else if (occupied && transfer->node)
+        conclude(transfer);
+    else
+        transfer_run(transfer);
+}
+
+static void surveyed(struct backend_request *request)
+{
+    resume(container_of(request, struct transfer, list.request), "list", note_surveyed);
+}
+
+/* Does a directory that has lost an entry need a marker to go on existing? */
+static void survey(struct transfer *transfer)
+{
+    transfer->version = transfer->node->version;
+    transfer->list = (struct backend_list){ .prefix = transfer->claim->key, .max_entries = 1 };
+    begin_call(transfer, &transfer->list.request, surveyed);
+    backend_list(backend_of(transfer), &transfer->list);
+}
+
+static int read_snapshot(struct backend_put *put, void *out, size_t len, uint64_t offset)
+{
+    struct transfer *transfer = container_of(put, struct transfer, put);
+
+    if (transfer->snapshot)
+        return snapshot_read(transfer->snapshot, out, len, offset);
+    if (transfer->target)
+        memcpy(out, transfer->target + offset, len);
+    else
+        memset(out, 0, len);
+    return 0;
+}
+
+static void upload_began(struct backend_put *put, const char *upload_id)
+{
+    struct claim *claim = container_of(put, struct transfer, put)->claim;
+
+    free(claim->upload_id);
+    claim->upload_id = utf8_valid(upload_id, strlen(upload_id)) ? xstrdup(upload_id) : NULL;
+    claim_save(claim);
+}
+
+static bool is_at(const struct node *node, const char *key)
+{
+    char path[PATH_SIZE];
+
+    node_path(node, path);
+    return strcmp(path, key) == 0;
+}
+
+/* False if the node has changed so that it is no longer ready to go to this key. */
+static bool take_snapshot(struct transfer *transfer)
+{
+    struct node *node = transfer->node;
+    struct claim *claim = transfer->claim;
+    const struct export_settings *settings = &transfer->overlay->export->settings;
+
+    if (!node || !is_at(node, claim->key) || (node->now.gaps.count && (node->changed.count || !node->base)))
+        return false;
+    bool is_copy = node->base && !node->changed.count;
+    struct fs_attr attr = node_attr(node, settings);
+
+    transfer->version = node->version;
+    transfer->changed = node->changed;
+    node->changed = (struct ranges){ 0 };
+    transfer->snapshot = node->stage && !is_copy ? snapshot_take(node->stage, &node->now.have) : NULL;
+    transfer->target = xstrdup(node->target);
+    transfer->base_key = node->base ? xstrdup(node->base->key) : NULL;
+    transfer->base_etag = node->base ? xstrdup(node->etag) : NULL;
+    transfer->replaces = xstrdup(claim->etag);
+    snprintf(transfer->tag, sizeof transfer->tag, "%016" PRIx64, random_u64());
+    transfer->put = (struct backend_put){
+        .key = claim->key,
+        .kind = node->kind == FS_DIR       ? OBJECT_DIR
+                : node->kind == FS_SYMLINK ? OBJECT_SYMLINK
+                                           : OBJECT_FILE,
+        .size = node->now.size,
+        .posix = { node->has_own_mode || !backend_of(transfer)->is_local, attr.mode, attr.uid, attr.gid,
+                   attr.mtime },
+        .writer_tag = transfer->tag,
+        .replaces = transfer->replaces,
+        .read = is_copy ? NULL : read_snapshot,
+        .base_key = transfer->base_key,
+        .base_etag = transfer->base_etag,
+        .base_size = node->base ? node->object_size : 0,
+        .changed = transfer->changed.at,
+        .changed_count = transfer->changed.count,
+        .upload_began = upload_began,
+    };
+    memcpy(claim->tag, transfer->tag, sizeof claim->tag);
+    claim_save(claim);
+    return true;
+}
+
+static void snapshot_and_go_on(struct transfer *transfer)
+{
+    if (take_snapshot(transfer))
+        transfer_run(transfer);
+    else
+        transfer_end(transfer);
+}
+
+/* Between two I/Os of the stage, so that the snapshot is of one state, and that state is durable. */
+static void stage_synced(struct stage_io *io)
+{
+    struct transfer *transfer = container_of(io, struct transfer, sync);
+
+    if (!transfer->node || transfer->node->stage != io->stage) {
+        transfer_end(transfer);
+        return;
+    }
+    node_synced(transfer->node, io->err);
+    if (io->err)
+        transfer_fail(transfer, io->err, "its staged bytes could not be synced");
+    else
+        snapshot_and_go_on(transfer);
+}
+
+static void condition_failed(struct transfer *transfer, const char *reason)
+{
+    drop_snapshot(transfer);
+    transfer->doubt = true;
+    transfer->step = STEP_ABORT;
+    if (++transfer->tries < CONDITION_TRIES)
+        transfer_run(transfer);
+    else
+        transfer_fail(transfer, -EAGAIN, reason);
+}
+
+static void note_put(struct transfer *transfer, int err)
+{
+    struct claim *claim = transfer->claim;
+    struct node *node = transfer->node;
+
+    if (err == -EEXIST) {
+        condition_failed(transfer, transfer->put.request.reason.text);
+    } else if ((err == -ESTALE || err == -ENOENT) && node && node->base == claim) {
+        condition_failed(transfer, "its object keeps changing");
+    } else if ((err == -ESTALE || err == -ENOENT) && node && node->base) {
+        transfer_end(transfer);
+        node_lose_object(node, "its object was replaced or deleted");
+    } else if (err) {
+        transfer_fail(transfer, err, transfer->put.request.reason.text);
+    }
+    if (err)
+        return;
+    claim_set_etag(claim, transfer->put.stored.etag);
+    claim->tag[0] = '\0';
+    free(claim->upload_id);
+    claim->upload_id = NULL;
+    if (!node) {
+        claim_save(claim);
+        transfer_end(transfer);
+        return;
+    }
+    free(node->etag);
+    node->etag = xstrdup(claim->etag);
+    node->object_size = transfer->put.size;
+    conclude(transfer);
+}
+
+static void put_done(struct backend_request *request)
+{
+    resume(container_of(request, struct transfer, put.request), "write", note_put);
+}
+
+static void note_deleted(struct transfer *transfer, int err)
+{
+    struct claim *claim = transfer->claim;
+
+    if (err == -EEXIST) {
+        yield_key(transfer);
+    } else if (err) {
+        transfer_fail(transfer, err, transfer->remove.request.reason.text);
+    } else {
+        transfer_end(transfer);
+        claim_settle(claim);
+    }
+}
+
+static void deleted(struct backend_request *request)
+{
+    resume(container_of(request, struct transfer, remove.request), "delete", note_deleted);
+}
+
+static void send_change(struct transfer *transfer)
+{
+    struct claim *claim = transfer->claim;
+
+    if (transfer->is_put) {
+        begin_call(transfer, &transfer->put.request, put_done);
+        backend_put(backend_of(transfer), &transfer->put);
+    } else if (claim->etag || claim_is_marker(claim)) {
+        transfer->remove =
+            (struct backend_remove){ .key = claim->key, .etag = claim_is_marker(claim) ? NULL : claim->etag };
+        begin_call(transfer, &transfer->remove.request, deleted);
+        backend_remove(backend_of(transfer), &transfer->remove);
+    } else {
+        note_deleted(transfer, 0);
+    }
+}
+
+static void go_on(struct transfer *transfer, UNUSED int err)
+{
+    transfer_run(transfer);
+}
+
+static void journaled(struct task *task)
+{
+    resume(container_of(task, struct transfer, journaled), NULL, go_on);
+}
+
+/* Start the next step that has something to do. */
+static void transfer_run(struct transfer *transfer)
+{
+    struct claim *claim = transfer->claim;
+    struct node *node = transfer->node;
+
+    if (transfer->overlay->export->closing || (transfer->is_put && !node)) {
+        transfer_end(transfer);
+        return;
+    }
+    for (;;) {
+        enum step step = transfer->step++;
+        if (step == STEP_ABORT && claim->upload_id) {
+            abort_upload(transfer);
+        } else if (step == STEP_CHECK && (transfer->doubt || claim->tag[0])) {
+            check(transfer);
+        } else if (step == STEP_SURVEY && transfer->is_inquiry) {
+            transfer_end(transfer);
+        } else if (step == STEP_SURVEY && node && node->kind == FS_DIR && !node->wants_marker) {
+            survey(transfer);
+        } else if (step == STEP_SNAPSHOT && node && node->stage) {
+            transfer->sync = (struct stage_io){ .done = stage_synced };
+            stage_run(node->stage, &transfer->sync);
+        } else if (step == STEP_SNAPSHOT && node) {
+            snapshot_and_go_on(transfer);
+        } else if (step == STEP_JOURNAL) {
+            /* The store never gets ahead of the journal. */
+            journal_sync(transfer->overlay->export->fs->journal, &transfer->journaled, journaled);
+        } else if (step == STEP_SEND) {
+            send_change(transfer);
+        } else {
+            continue;
+        }
+        return;
+    }
+}
+
+static void transfer_start(struct claim *claim, struct node *node, bool is_inquiry)
+{
+    struct transfer *transfer = xcalloc(1, sizeof *transfer);
+
+    transfer->overlay = claim->overlay;
+    transfer->claim = claim;
+    transfer->node = node;
+    transfer->is_put = node != NULL;
+    transfer->is_inquiry = is_inquiry;
+    claim->duty.transfer = transfer;
+    if (node)
+        node->duty.transfer = transfer;
+    claim->overlay->running++;
+    claim->overlay->export->busy++;
+    transfer_run(transfer);
+}
+
+void transfer_node(struct node *node, struct claim *target)
+{
+    transfer_start(target, node, false);
+}
+
+void transfer_inquiry(struct node *node)
+{
+    transfer_start(node->base, node, true);
+}
+
+void transfer_garbage(struct claim *claim)
+{
+    transfer_start(claim, NULL, false);
+}
+
+void transfer_forget_node(struct transfer *transfer)
+{
+    transfer->node->duty.transfer = NULL;
+    transfer->node = NULL;
+    if (transfer->call.request == &transfer->put.request)
+        backend_cancel(&transfer->put.request);
+}

@@ -1,0 +1,184 @@
+/* RENAME. A directory first has all that is below it made nodes. Then each claims its old key and the
+ * top one moves, in one commit of the journal; the copies and deletions follow. */
+#include "fs/change.h"
+
+#include <errno.h>
+
+enum { TREE_MAX = 100 * 1000, LISTINGS_AT_ONCE = 32 };
+
+/* Where we do not know in what order a tree was written, its likely done markers go last. */
+enum rank { RANK_ORDINARY = 1, RANK_NEWEST, RANK_EMPTY };
+
+struct gathering {
+    struct attempt *attempt;
+    unsigned waits;
+    int err;
+};
+
+static bool adopt_entry(void *context, const struct item *item, UNUSED const char *name, UNUSED size_t len)
+{
+    struct gathering *gathering = context;
+    struct item copy = *item;
+
+    /* Across devices, programs copy and delete, which takes no more memory however large the tree. */
+    if (!item->node && ++gathering->attempt->pending->adopted > TREE_MAX)
+        gathering->err = -EXDEV;
+    else
+        gathering->err = change_adopt(&gathering->attempt->asker, &copy);
+    return !gathering->err;
+}
+
+static int gather(struct gathering *gathering, struct node *dir)
+{
+    struct asker *asker = &gathering->attempt->asker;
+    enum freshness freshness = export_shares_writers(asker->export) ? AFRESH : WITHIN_TTL;
+    struct item item;
+
+    if (dir->kind != FS_DIR || dir->adopted_at >= asker->began)
+        return 0;
+    item_of_node(&item, dir);
+    int err = view_scan(asker, &item, 0, freshness, adopt_entry, gathering);
+    gathering->waits += err == WAITING;
+    if (err != -ENOENT)
+        return err ? err : gathering->err;
+    dir->known_at = MAX(dir->known_at, asker->began);
+
+    /* Going on past one that waits has several listed at once. */
+    int result = 0;
+    for (size_t i = 0; i < dir->child_count && result >= 0 && gathering->waits < LISTINGS_AT_ONCE; i++)
+        result = (err = gather(gathering, dir->children[i])) ? err : result;
+    if (!result && gathering->waits >= LISTINGS_AT_ONCE)
+        result = WAITING;
+    if (!result)
+        dir->adopted_at = asker->began;
+    return result;
+}
+
+struct extent {
+    size_t count, longest; /* of the paths below the top */
+    nanos newest;
+};
+
+static void measure(const struct node *node, size_t len, struct extent *extent)
+{
+    extent->count++;
+    extent->longest = MAX(extent->longest, len);
+    if (node->kind != FS_DIR)
+        extent->newest = MAX(extent->newest, node->mtime);
+    for (size_t i = 0; i < node->child_count; i++) {
+        const struct node *child = node->children[i];
+        measure(child, len + strlen(child->name) + (child->kind == FS_DIR), extent);
+    }
+}
+
+/* Files keep the order in which they were written, so that a marker does not overtake its shards now either.
+ */
+static void uproot(struct node *node, nanos newest, struct ticket *ticket)
+{
+    bool through = node->overlay->export->settings.write_through, was_pending = node->pending;
+    nanos rank = !node->now.size ? RANK_EMPTY : node->mtime == newest ? RANK_NEWEST : RANK_ORDINARY;
+    nanos created = node->created, finished = node->finished;
+
+    node_make_pending(node);
+    node->keeps_order = true;
+    if (through || (!was_pending && !created))
+        created = finished = rank;
+    node_restamp(node, created, finished);
+    if (node->kind == FS_DIR) {
+        dir_claim_markers(node, ticket);
+        node->wants_marker = node->has_own_mode;
+    }
+    for (size_t i = 0; i < node->child_count; i++)
+        uproot(node->children[i], newest, ticket);
+}
+
+static void replant(struct node *node, struct ticket *ticket)
+{
+    node_save(node);
+    ticket_add_node(ticket, node);
+    for (size_t i = 0; i < node->child_count; i++)
+        replant(node->children[i], ticket);
+}
+
+static void move(struct node *node, struct node *dir, const char *name, nanos newest, struct ticket *ticket)
+{
+    nanos now = fs_now(node->overlay->export->fs);
+
+    if (node->kind == FS_DIR)
+        uproot(node, newest, ticket);
+    else
+        node_make_pending(node);
+    node_unlink(node);
+    node_link(node, dir, name, strlen(name));
+    node_touch(node, false);
+    node_restamp(node, now, now);
+    replant(node, ticket);
+}
+
+static int check_target(struct attempt *attempt, const struct item *item, const struct item *dir,
+                        struct item *target)
+{
+    for (const struct node *above = dir->node; above; above = above->parent)
+        if (above == item->node)
+            return -EINVAL;
+    if (target->kind == FS_NONE)
+        return 0;
+    if ((item->kind == FS_DIR) != (target->kind == FS_DIR))
+        return item->kind == FS_DIR ? -ENOTDIR : -EISDIR;
+    int err = name_check_removal(attempt, dir, target);
+    if (!err && target->kind == FS_DIR)
+        err = dir_check_empty(attempt, target);
+    return err ? err : change_adopt(&attempt->asker, target);
+}
+
+static int check_tree(struct attempt *attempt, struct node *node, const struct node *dir,
+                      struct extent *extent)
+{
+    char path[PATH_SIZE];
+    int err = gather(&(struct gathering){ .attempt = attempt }, node);
+
+    if (err)
+        return err;
+    measure(node, node_path(dir, path) + strlen(attempt->op->to_name) + (node->kind == FS_DIR), extent);
+    if (extent->longest > attempt->asker.export->backend->key_max)
+        return -ENAMETOOLONG;
+    return extent->count > TREE_MAX + 1 ? -EXDEV : 0;
+}
+
+int change_rename(struct attempt *attempt)
+{
+    struct fs_op *op = attempt->op;
+    struct fs_outcome *out = &op->out;
+    struct item *from = &attempt->item, to, item, target;
+    struct extent extent = { 0 };
+    int err = change_open_dir(attempt, &op->handle, from, &out->before);
+
+    if (!err)
+        err = change_open_dir(attempt, &op->to_handle, &to, &out->to_before);
+    out->attr = out->before;
+    out->to_attr = out->to_before;
+    if (err || (err = name_check(op->name)) || (err = change_lookup(attempt, from, op->name, &item)))
+        return err;
+    if (item.kind == FS_NONE)
+        return -ENOENT;
+    if (from->node == to.node && strcmp(op->name, op->to_name) == 0)
+        return 0;
+    if ((err = name_check_new(to.node, op->to_name, item.kind)) ||
+        (err = name_check_removal(attempt, from, &item)) || (err = change_adopt(&attempt->asker, &item)) ||
+        (err = change_lookup(attempt, &to, op->to_name, &target)) ||
+        (err = check_target(attempt, &item, &to, &target)) ||
+        (err = check_tree(attempt, item.node, to.node, &extent)))
+        return err;
+
+    struct ticket *ticket = change_ticket(attempt->pending);
+    if (target.node)
+        name_remove(target.node, ticket);
+    move(item.node, to.node, op->to_name, extent.newest, ticket);
+    change_hold(attempt->pending, item.node);
+    if (to.node != from->node)
+        dir_lost_entry(from->node, ticket);
+    dir_gained_entry(to.node);
+    out->attr = view_attr(&attempt->asker, from, true);
+    out->to_attr = view_attr(&attempt->asker, &to, true);
+    return change_commit(attempt->pending);
+}
