@@ -79,7 +79,7 @@ data:
     [data]
     source = "s3://my-data"
 ---
-# Its name resolves to the pods that are ready, which is how they find each other.
+# Its name resolves to the pods, which is how they find each other.
 apiVersion: v1
 kind: Service
 metadata:
@@ -91,6 +91,7 @@ metadata:
     app.kubernetes.io/component: csi
 spec:
   clusterIP: None
+  publishNotReadyAddresses: true # a pod that restarts keeps its share of the cache
   selector:
     app.kubernetes.io/name: bucketnfs
     app.kubernetes.io/instance: "bucketnfs"
@@ -98,7 +99,7 @@ spec:
   ports:
     - {name: metrics, port: 20492, targetPort: metrics}
 ---
-# Its name resolves to the pods that are ready, which is how they find each other.
+# Its name resolves to the pods, which is how they find each other.
 apiVersion: v1
 kind: Service
 metadata:
@@ -110,6 +111,7 @@ metadata:
     app.kubernetes.io/component: server
 spec:
   clusterIP: None
+  publishNotReadyAddresses: true # a pod that restarts keeps its share of the cache
   selector:
     app.kubernetes.io/name: bucketnfs
     app.kubernetes.io/instance: "bucketnfs"
@@ -202,7 +204,7 @@ spec:
             - --csi-socket=/run/csi/csi.sock
             - "--kubelet-csi-socket=/var/lib/kubelet/plugins/csi.bucketnfs.dev/csi.sock"
             - --registration-socket=/run/registry/csi.bucketnfs.dev-reg.sock
-            - --listen=127.0.0.1:20491
+            - --listen=127.0.0.1:650
             - --metrics=:20492
           ports:
             - {name: metrics, containerPort: 20492}

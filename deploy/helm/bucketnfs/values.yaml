@@ -12,6 +12,7 @@ cluster:
   # A Secret with the keys `csi` and `server`, each 32 or more random bytes. Without one, the chart makes its own and
   # keeps it across upgrades. Name one if you deploy what `helm template` prints, which differs each time.
   existingSecret: ""
+  tlsSecret: "" # a Secret with tls.crt, tls.key and ca.crt. Without one, data goes between pods unencrypted.
   domain: cluster.local
 
 # Needs the Prometheus operator.
@@ -34,8 +35,9 @@ csi:
     readSources: []
     writeSources: []
   options: {} # those for each source are the volumes' defaults
-  # In the node's network. Live mounts hold on to the NFS port, which is on loopback.
-  ports: {nfs: 20491, metrics: 20492, peers: 20493}
+  # In the node's network. Live mounts hold on to the NFS port, which is on loopback. Keep that one below 1024, so
+  # that no unprivileged process can take it while the driver restarts.
+  ports: {nfs: 650, metrics: 20492, peers: 20493}
   tokenAudience: sts.amazonaws.com # of the pod's token, for a volume with role-arn
   credentialsSecret: "" # its keys become environment variables, such as AWS_ACCESS_KEY_ID
   filesSecret: "" # its keys become files in /etc/bucketnfs/files, for ca-bundle and the like

@@ -6,7 +6,7 @@
 {{- $value := last . -}}
 {{- if not (regexMatch "^[a-z]+(-[a-z]+)*$" $name) -}}
   {{- fail (printf "%q is no option: write it in lower case with dashes, as in metadata-ttl" $name) -}}
-{{- else if has $name (list "config" "listen" "portmap" "metrics" "state-dir" "cache-dir") -}}
+{{- else if has $name (list "config" "listen" "portmap" "metrics" "state-dir" "cache-dir" "peer-listen" "cluster" "cluster-secret-file") -}}
   {{- fail (printf "the chart sets %s itself: see its values.yaml" $name) -}}
 {{- else if kindIs "map" $value -}}
   {{- fail (printf "%s takes a value, not a map" $name) -}}

@@ -77,6 +77,11 @@ livenessProbe:
 - --cluster=dns://{{ include "bucketnfs.name" (initial .) }}-pods.{{ $root.Release.Namespace }}.svc.{{ $root.Values.cluster.domain }}
 - --peer-listen=:{{ last . }}
 - --cluster-secret-file=/etc/bucketnfs/cluster/secret
+{{- if $root.Values.cluster.tlsSecret }}
+- --peer-cert=/etc/bucketnfs/cluster/tls.crt
+- --peer-key=/etc/bucketnfs/cluster/tls.key
+- --peer-ca=/etc/bucketnfs/cluster/ca.crt
+{{- end }}
 {{- end }}
 {{- end }}
 
@@ -92,10 +97,15 @@ livenessProbe:
 {{- define "bucketnfs.secretVolumes" -}}
 {{- if (first .).Values.cluster.enabled }}
 - name: cluster
-  secret:
-    secretName: {{ include "bucketnfs.clusterSecret" . | quote }}
-    items: [{key: {{ last . }}, path: secret}]
+  projected:
     defaultMode: 256 # 0400
+    sources:
+      - secret:
+          name: {{ include "bucketnfs.clusterSecret" . | quote }}
+          items: [{key: {{ last . }}, path: secret}]
+      {{- with (first .).Values.cluster.tlsSecret }}
+      - secret: {name: {{ quote . }}}
+      {{- end }}
 {{- end }}
 {{- with (get (first .).Values (last .)).filesSecret }}
 - name: files

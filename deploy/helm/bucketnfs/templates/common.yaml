@@ -14,13 +14,14 @@ metadata:
   {{- end }}
 automountServiceAccountToken: false
 ---
-# Its name resolves to the pods that are ready, which is how they find each other.
+# Its name resolves to the pods, which is how they find each other.
 apiVersion: v1
 kind: Service
 metadata:
   {{- include "bucketnfs.metadata" (append $part "-pods") | nindent 2 }}
 spec:
   clusterIP: None
+  publishNotReadyAddresses: true # a pod that restarts keeps its share of the cache
   selector:
     {{- include "bucketnfs.selector" $part | nindent 4 }}
   ports:
