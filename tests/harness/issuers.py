@@ -21,13 +21,13 @@ def access_key_of(request):
 class Issuers:
     """Keys are named key-1, key-2 and so on. All their secrets and tokens start with SECRET."""
 
-    def __init__(self):
+    def __init__(self, host="127.0.0.1"):
         self.lifetime, self.token_length = 3600, 3000
         self.refusal = None      # a Response for every request
         self.sessions = True     # False is a metadata service that knows only IMDSv1
         self.role = "a+role@x"   # the instance's, or None
         self.issued, self.log = {}, []
-        self._server = http.server.HTTPServer(("127.0.0.1", 0), _Handler)
+        self._server = http.server.HTTPServer((host, 0), _Handler)
         self._server.issuers = self
         self._thread = threading.Thread(target=self._server.serve_forever, args=[0.01], daemon=True)
         self._thread.start()

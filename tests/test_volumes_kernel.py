@@ -1,0 +1,210 @@
+"""Both volume drivers with the kernel's mounts, in a guest that runs no rpcbind or statd."""
+import json
+import re
+
+import pytest
+
+from harness import HOST_ADDRESS, Status, fails_with, in_parallel, wait_until
+from harness.drivers import KUBELET, MULTI_NODE_READER_ONLY, decode, grpc_refusal
+from harness.issuers import Issuers, access_key_of
+
+AS_USER = "setpriv --reuid 1234 --regid 1234 --clear-groups"
+
+
+def keys(name, secret="HUSH"):
+    return {"AWS_ACCESS_KEY_ID": name, "AWS_SECRET_ACCESS_KEY": f"{secret}\n"}
+
+
+@pytest.fixture
+def start(fake, guest_driver):
+    def start_driver(command, *options, **env):
+        return guest_driver(command, "--endpoint", fake.endpoint_at(HOST_ADDRESS), "--prefetch", "off", *options,
+                            env={**fake.env, **env})
+    return start_driver
+
+
+def test_containers_share_a_docker_volume_across_a_restart(fake, guest, start):
+    fake.put("file", b"data")
+    plugin = start("docker-plugin", "--upload-delay", "1h")
+    api = plugin.api
+    api.create("data", fake.url, **{"writable": "true", "write-through": "false"})
+    point, same = in_parallel(lambda user: api.call("Mount", "data", ID=user)["Mountpoint"], "ab")
+    assert point == same == api.call("Path", "data")["Mountpoint"] and list(plugin.mounts()) == [point]
+    assert {"rw", "hard", "nolock", "nosuid", "nodev", "rsize=1048576"} <= set(plugin.mounts()[point][1])
+    guest.run(f"cd {point}; {AS_USER} flock file cp file copy")
+    assert guest.run(f"{AS_USER} ls {point}", check=False).returncode, "a volume is open to the machine's users"
+
+    plugin.stop("KILL")
+    moved = guest.run(f"/run/bucketnfs docker-plugin --state-dir {plugin.STATE}", check=False)
+    assert moved.returncode == 1 and "keep that port" in moved.stderr
+    fake.go_down()
+    plugin.start()
+    assert api.call("Get", "data")["Volume"]["Status"]["users"] == 2
+    fake.go_up()
+    for user in ("unknown", "a", "a"):
+        api.call("Unmount", "data", ID=user)
+    guest.run(f"echo last >{point}/last")
+    api.call("Unmount", "data", ID="b")
+    assert plugin.mounts() == {} and fake.contents() == {"file": b"data", "copy": b"data", "last": b"last\n"}
+
+    # A restart of the machine ends every mount, and no Unmount says so.
+    api.call("Mount", "data", ID="lost")
+    guest.run(f"umount {point}")
+    plugin.restart()
+    api.call("Mount", "data", ID="c")
+    assert guest.output(f"cat {point}/last") == "last"
+    api.call("Unmount", "data", ID="c")
+    assert plugin.mounts() == {}
+
+
+@pytest.mark.parametrize("command", ["docker-plugin", "csi-node"])
+def test_the_mount_of_a_dead_server_is_taken_down(fake, guest, serve, start, command):
+    driver, server = start(command), serve(fake, for_guest=True)
+    point = f"{driver.MOUNTS}/data"
+    guest.mount(server, at=point, options="nolock,hard,actimeo=0")
+    server.kill()
+    for _ in range(2):
+        driver.api.unpublish(point) if command == "csi-node" else driver.api.call("Unmount", "data", ID="a")
+    assert driver.mounts() == {} and guest.output(f"ls {driver.MOUNTS}") == ""
+
+
+def test_what_a_pod_may_do_in_its_volume(fake, guest, start):
+    fake.put("in/file", b"data")
+    node = start("csi-node", "--upload-delay", "1h", "--node-identity-sources", f"{fake.url}/in")
+    api, writable = node.api, {"source": f"{fake.url}/out", "writable": "true"}
+    for _ in range(2):
+        api.publish("/mnt/in", {"source": f"{fake.url}/in"})
+        api.publish("/mnt/out", writable, keys("writer"))
+    assert "ALREADY_EXISTS" in grpc_refusal(api.publish, "/mnt/out", writable, keys("writer"), read_only=True)
+    assert "cannot make" in grpc_refusal(api.publish, "/mnt/absent/target", writable, keys("writer"))
+    assert len(node.status()["sources"]) == guest.output("cat /proc/mounts").count(" nfs ") == 2
+    guest.run(f"{AS_USER} cp /mnt/in/file /mnt/out")
+    assert fake.get("out/file") == b"data"
+
+    for number, how in enumerate([{"read_only": True}, {"flags": ["ro"]}, {"mode": MULTI_NODE_READER_ONLY}]):
+        api.publish(f"/mnt/{number}", writable, keys("writer"), **how)
+        device, options = node.mounts()[f"/mnt/{number}"]
+        nfs = node.client().mount(device.split(":")[1])
+        with fails_with(Status.ROFS):
+            nfs.unlink("file")
+        assert "ro" in options
+
+    fake.reset_counts()
+    api.publish("/mnt/group", {**writable, "file-mode": "0600", "dir-mode": "0700"}, keys("writer"), group="2000")
+    assert guest.output("stat -c '%g %a' /mnt/group /mnt/group/file").split() == ["2000", "770", "2000", "660"]
+    assert fake.count(("GET", "PUT", "COPY"), "out/file") == 0
+    assert guest.run(f"{AS_USER} cat /mnt/group/file", check=False).returncode
+    guest.run("setpriv --reuid 1234 --regid 1234 --groups 2000 cp /mnt/group/file /mnt/group/ours")
+
+    # Writes that cannot be uploaded keep the volume, also across a restart.
+    api.publish("/mnt/late", {**writable, "write-through": "false"}, keys("writer"))
+    guest.run("echo late >/mnt/late/late")
+    usage = decode(api.call("NodeGetVolumeStats", {1: "id", 2: "/mnt/late"})[1][0])
+    assert usage[3] == [5] and 0 < usage[1][0] < usage[2][0] and api.condition("/mnt/late") is None
+    with fake.fail(403, "PUT"):
+        assert "kept and retried" in grpc_refusal(api.unpublish, "/mnt/late")
+        assert "cannot upload" in api.condition("/mnt/late")
+        node.restart()
+    for target in ["/mnt/late", *node.mounts()]:
+        api.unpublish(target)
+    assert fake.get("out/late") == b"late\n" and guest.output(f"ls /mnt {node.STATE}/volumes").split() == [
+        "/mnt:", f"{node.STATE}/volumes:"]
+
+
+def test_teams_are_kept_apart(fake, guest, start):
+    fake.put("file", b"data")
+    node = start("csi-node", "--node-identity-sources", fake.url)
+    source = {"source": fake.url}
+
+    def fetches(number, attributes, secrets, pod):
+        fake.reset_counts()
+        node.api.publish(f"/mnt/{number}", attributes, secrets, pod=pod)
+        assert guest.output(f"cat /mnt/{number}/file") == "data"
+        return {access_key_of(get) for get in fake.requests("GET")}
+
+    assert fetches(1, source, keys("red"), "red/a") == {"red"}
+    assert fetches(2, source, keys("red"), "red/b") == set()
+    assert fetches(3, source, keys("red", "HUSH-guessed"), "red/c") == {"red"}
+    assert fetches(4, source, keys("red"), "blue/a") == {"red"}
+    assert fetches(5, source, None, "blue/b") == {fake.env["AWS_ACCESS_KEY_ID"]}
+    assert fetches(6, {**source, "anonymous": "true"}, None, "blue/c") == {None}
+
+    # Root in the node's network is admitted, and finds nothing without a volume's name.
+    names = [device.split(":/")[1] for device, _ in node.mounts().values()]
+    assert len(set(names)) == 6 and all(re.fullmatch("[0-9a-f]{32}", name) for name in names)
+    nfs = node.client()
+    assert nfs.exports() == {} and nfs.dump() == []
+    for path in ("/", "/id", "/red/a/id", "/mnt/1", f"/{fake.name}", f"/{names[0][:-1]}"):
+        with fails_with(Status.NOENT):
+            nfs.mnt(path)
+    assert nfs.mount(f"/{names[0]}").lookup(nfs.root, "..").handle == nfs.root
+    records = [json.loads(guest.output(f"cat {node.STATE}/volumes/{name}.json")) for name in names]
+    assert len({record["export_id"] for record in records}) == 6
+
+    shown = node.run("status") + json.dumps(node.status()) + node.metrics() + node.log
+    for secret in ("HUSH", fake.env["AWS_SECRET_ACCESS_KEY"], *names):
+        assert secret not in shown
+
+
+def test_keys_and_tokens_rotate(fake, guest, start, cleanup):
+    fake.fill({name: name.encode() for name in "abcdef"})
+    sts = Issuers(host="0.0.0.0")
+    cleanup.callback(sts.close)
+    node = start("csi-node", AWS_ENDPOINT_URL_STS=f"http://{HOST_ADDRESS}:{sts.port}")
+    api, source = node.api, {"source": fake.url}
+
+    def signer(target, name):
+        fake.reset_counts()
+        assert guest.output(f"cat {target}/{name}") == name
+        return access_key_of(fake.requests("GET", name)[-1])
+
+    api.publish("/mnt/keys", source, keys("old"))
+    assert signer("/mnt/keys", "a") == "old"
+    with fake.fail(lambda request: 403 if access_key_of(request) == "mistyped" else None):
+        api.publish("/mnt/keys", source, keys("mistyped"))
+    assert "the old ones stay in use" in api.condition("/mnt/keys") and signer("/mnt/keys", "b") == "old"
+    api.publish("/mnt/keys", source, keys("new"))
+    assert api.condition("/mnt/keys") is None and signer("/mnt/keys", "c") == "new"
+    api.publish("/mnt/second", source, keys("new"))
+    assert signer("/mnt/second", "a") == "new", "new keys may grant less, so they get nothing that the old fetched"
+
+    def publish_role(target, token, **details):
+        tokens = json.dumps({"sts.amazonaws.com": {"token": token}})
+        api.publish(target, {**source, "role-arn": "arn:aws:iam::1:role/r", KUBELET + "serviceAccount.tokens": tokens},
+                    **details)
+
+    publish_role("/mnt/role", "HUSH-1")
+    assert signer("/mnt/role", "a") in sts.issued
+    publish_role("/mnt/other", "HUSH-other", account="other")
+    assert signer("/mnt/other", "a") in sts.issued
+    publish_role("/mnt/role", "HUSH-2")
+    sts.expire_all()
+    with fake.fail(sts.guard):
+        assert signer("/mnt/role", "b") in sts.issued and sts.log[-1].form["WebIdentityToken"] == "HUSH-2"
+
+    node.restart()
+    assert signer("/mnt/keys", "d") == "new" and signer("/mnt/role", "d") in sts.issued
+    assert "HUSH" not in node.log + json.dumps(node.status())
+
+
+def test_commands_and_metrics_go_by_volume_and_pod(fake, guest, start):
+    fake.fill({"a/file": b"12345", "b/file": b"123"})
+    node = start("csi-node")
+    for pod, volume in [("job", "a"), ("job", "b"), ("other", "a")]:
+        target = f"/mnt/{pod}/volumes/kubernetes.io~csi/{volume}/mount"
+        guest.run(f"mkdir -p $(dirname {target})")
+        node.api.publish(target, {"source": f"{fake.url}/{volume}"}, keys(pod), pod=f"team/{pod}")
+    assert node.run("preload", "/team/job").startswith("preloaded 2 files")
+    paths = ("/team/job/a", "/team/job/b/file", "/team/other", target)
+    assert [node.status(path)["path"]["cached_bytes"] for path in paths] == [5, 3, 0, 0]
+    assert "pod: team/other" in node.run("status")
+    guest.run(f"cat {target}/file")
+    labels = '{source="team/other/a",volume="a",volume_pod="team/other"}'
+    assert f"bucketnfs_source_reachable{labels} 1\n" in node.metrics()
+
+    with fake.hold("GET") as held:
+        node.api.publish("/mnt/warm", {"source": fake.url, "preload": "true"}, keys("warm"), pod="team/warm")
+        held.wait()
+    wait_until(lambda: node.status("/team/warm")["path"]["cached_bytes"] == 8, "the preload")
+    guest.run("umount /mnt/warm")
+    assert node.api.condition("/mnt/warm") == "the volume is not mounted"
