@@ -12,6 +12,8 @@
 #include <unistd.h>
 
 #include "base/json.h"
+#include "base/log.h"
+#include "base/units.h"
 
 enum { READERS_A_DISK = 16, OPEN_SEGMENTS_MAX = 8192, CHUNK_OVERHEAD = 56 };
 #define SPARE_SIZE (32 * MIB)
@@ -44,8 +46,8 @@ static int add_disk(struct cache *cache, const char *path, struct error *error)
     return load_disk(cache, disk, error);
 }
 
-/* Half of what is free or ours already, counting each file system once. */
-static uint64_t default_size(const struct cache *cache)
+/* What is free or ours already, counting each file system once. */
+static uint64_t room_on_disks(const struct cache *cache)
 {
     dev_t devices[CACHE_DIRS_MAX] = { 0 };
     uint64_t available = 0;
@@ -64,12 +66,25 @@ static uint64_t default_size(const struct cache *cache)
         if (!counted)
             available += space.f_bavail * space.f_frsize;
     }
-    return available / 2;
+    return available;
+}
+
+/* A cache that is larger than its disks would fill them, and then never see a reason to evict. */
+static uint64_t choose_size(const struct cache *cache)
+{
+    uint64_t wanted = cache->config.size, room = room_on_disks(cache);
+
+    if (wanted <= MAX(room, CACHE_SIZE_MIN))
+        return wanted ? wanted : room / 2;
+    uint64_t size = MAX(room / 10 * 9, CACHE_SIZE_MIN);
+    log_warn("--cache-size is %s, but its disks have room for %s; using %s until the next start",
+             size_text(wanted).text, size_text(room).text, size_text(size).text);
+    return size;
 }
 
 static void share_out(struct cache *cache)
 {
-    uint64_t size = cache->config.size ? cache->config.size : default_size(cache);
+    uint64_t size = choose_size(cache);
     struct rlimit files;
 
     size = cache->config.size = MIN(MAX(size, CACHE_SIZE_MIN), CACHE_SIZE_MAX);
