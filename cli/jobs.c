@@ -159,17 +159,30 @@ static int run_preload(struct invocation *invocation)
     return pin ? run_pin(invocation) : run_fetching(invocation, "preload", "preloaded");
 }
 
-/* The job has the command's name. */
-static int run_quietly(struct invocation *invocation)
+/* The job has the command's name. With a `verb`, it says what it did. */
+static int run_without_progress(struct invocation *invocation, const char *verb)
 {
+    nanos began = clock_now();
     struct error error;
     json_t *result;
 
     if (job_run(invocation, invocation->command->name, &result, &error) != 0)
         return complain(EXIT_FAILED, "%s", error.text);
     int status = job_complain(result);
+    if (verb && status == EXIT_DONE)
+        summarize(result, verb, false, clock_now() - began);
     json_decref(result);
     return status;
+}
+
+static int run_quietly(struct invocation *invocation)
+{
+    return run_without_progress(invocation, NULL);
+}
+
+static int run_evict(struct invocation *invocation)
+{
+    return run_without_progress(invocation, "evicted");
 }
 
 const struct command preload_command = {
@@ -199,6 +212,6 @@ const struct command preload_command = {
 
 PATH_COMMAND(pin, run_pin, "fetch a tree and keep it in the cache");
 PATH_COMMAND(unpin, run_quietly, "let a pinned tree be evicted again");
-PATH_COMMAND(evict, run_quietly, "drop a tree from the cache, and free the space");
+PATH_COMMAND(evict, run_evict, "drop a tree from the cache, but for its pins, and free the space");
 PATH_COMMAND(refresh, run_quietly, "see changes in the bucket now");
 PATH_COMMAND(flush, run_quietly, "wait until what was written is in the bucket");

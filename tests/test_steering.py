@@ -312,7 +312,7 @@ def test_evict_frees_the_space_and_spares_the_rest(fake, serve):
     server = serve(fake.fill({**gone, **pinned, **other}), "--cache-size", "256M", *NO_PREFETCH)
     server.run("preload", "/")
     server.run("pin", "/a/pinned")
-    server.run("evict", "/a")
+    assert "evicted 24 files, 24.0 MiB" in server.run("evict", "/a").stdout
     assert server.cache_bytes() < 10 * MiB
     assert server.restart().status("/a/gone")["path"]["cached_bytes"] == 0
     assert gets_to_read(fake, server, {**pinned, **other}) == 0
