@@ -176,6 +176,7 @@ struct backend {
     size_t key_max;        /* the longest key, after the source's own prefix */
     bool has_posix;        /* it was opened with posix_metadata */
     bool is_local;         /* requests are free and quick, so fetching far ahead gains nothing */
+    bool found_empty;      /* by backend_verify */
     atomic_uint throttles; /* goes up each time the store asks us to slow down */
 };
 

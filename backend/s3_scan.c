@@ -211,7 +211,11 @@ static void on_page(struct s3_call *call)
     struct s3_scan *scan = container_of(call, struct s3_scan, call);
 
     /* Not to be taken for an absent directory or a lost race. */
-    if (call->outcome.err == -ENOENT || call->outcome.err == -EEXIST)
+    if (call->outcome.err == -ENOENT)
+        s3_fail(&call->outcome, -EIO,
+                "the store answered a listing with %s; check that --endpoint has no bucket or path in it",
+                call->fault.code);
+    if (call->outcome.err == -EEXIST)
         call->outcome.err = -EIO;
     scan->done(scan);
 }

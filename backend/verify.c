@@ -79,6 +79,7 @@ static void on_listed(struct backend_request *request)
     struct verify *verify = container_of(request, struct verify, list.request);
     struct backend *backend = verify->backend;
 
+    backend->found_empty = !request->err && !verify->list.count && !verify->list.next_token;
     backend_list_free(&verify->list);
     if (!request->err && backend->ops->probe) {
         next(verify, &verify->probe.request, on_probed);

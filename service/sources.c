@@ -159,6 +159,8 @@ static int install(struct service *service, struct candidate *candidate, struct 
     served->label = xstrdup(label_of(spec));
     served->url = xstrdup(candidate->backend->url);
     options_inherit(&served->options, spec->options);
+    if (candidate->backend->found_empty && !spec->options->export.writable)
+        log_warn("%s has nothing in it: is the path spelled right, and is it a folder?", served->url);
 
     int err = fs_export_add(service->fs, served->id, served->label, &candidate->backend,
                             &spec->options->export, &candidate->reason);

@@ -54,6 +54,17 @@ def test_a_missing_bucket(bucket, serve):
     assert "no-such-bucket" in refusal(serve(bucket, start=False))
 
 
+def test_an_endpoint_with_the_bucket_in_it(bucket, serve):
+    server = serve(bucket.url, "--endpoint", f"{bucket.endpoint}/{bucket.name}", env=bucket.env, start=False)
+    assert "--endpoint" in refusal(server)
+
+
+@pytest.mark.parametrize("prefix, is_empty", [("train", False), ("trian", True), ("train/file", True)])
+def test_a_prefix_with_nothing_in_it_gets_a_warning(bucket, serve, prefix, is_empty):
+    server = serve(bucket.fill({"train/file": b"x"}).below(prefix))
+    assert ("spelled right" in server.log) == is_empty
+
+
 @pytest.mark.parametrize("variable, word", [("AWS_SECRET_ACCESS_KEY", "secret"), ("AWS_ACCESS_KEY_ID", "key")])
 def test_wrong_keys(bucket, serve, variable, word):
     line = refusal(serve(bucket, env={variable: "mistyped-value"}, start=False))
