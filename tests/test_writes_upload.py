@@ -33,13 +33,14 @@ def start(serve, source, *options, **details):
 @pytest.mark.threads
 def test_a_large_file_goes_up_in_parallel_parts_and_is_read_back_without_a_download(fake, serve):
     server, nfs = start(serve, fake)
-    file = nfs.write_file("large", LARGE)
+    probed, file = fake.bytes_received(), nfs.write_file("large", LARGE)
     attributes = nfs.getattr(file)
     assert (pending(server)["pending_files"], pending(server)["pending_bytes"]) == (1, len(LARGE))
     fake.latency = 0.3
     server.flush()
     assert holds(fake, {"large": LARGE})
-    assert fake.count("PART") > 1 and fake.most_in_flight > 1 and fake.bytes_received() == len(LARGE)
+    assert fake.count("PART") > 1 and fake.most_in_flight > 1
+    assert fake.bytes_received() - probed == len(LARGE)
     assert pending(server)["pending_files"] == 0
     assert nfs.read_file(file) == LARGE and fake.count("GET") == 0
     server.run("refresh", "/")
@@ -185,16 +186,6 @@ def test_a_last_step_that_fails_is_tried_again(fake, serve, fault):
     server.flush()
     assert holds(fake, {"target": b"moved", "small": b"small", "large": LARGE})
     assert all(rule.fired for rule in rules)
-
-
-def test_an_upload_that_landed_just_before_a_kill_is_no_conflict(fake, serve):
-    server, nfs = start(serve, fake, *EAGERLY)
-    with fake.fail("lost-reply", "PUT", "file", times=1) as lost, fake.hold(key="file"):
-        nfs.write_file("file", b"ours")
-        lost.wait()
-        server.kill()
-    server.start().flush()
-    assert fake.contents() == {"file": b"ours"}
 
 
 @pytest.mark.parametrize("quirk", ["equal_parts", "no_part_copy", "no_bulk_delete", "need_length", "need_md5",

@@ -150,7 +150,7 @@ static void close_claim(struct claim *claim)
     free(claim->upload_id);
     claim->upload_id = NULL;
     claim->tag[0] = '\0';
-    claim->urgent = false;
+    claim->urgent = claim->in_doubt = false;
     claim->duty.blocked_since = 0;
     duty_recovered(overlay, &claim->duty);
     duty_fulfil(overlay, &claim->duty, UINT64_MAX, NULL);

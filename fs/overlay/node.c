@@ -359,5 +359,5 @@ void node_touch(struct node *node, bool modified)
 
 bool node_object_in_flux(const struct node *node)
 {
-    return node->duty.transfer || (node->base && node->base->tag[0]);
+    return node->duty.transfer || (node->base && node->base->in_doubt);
 }

@@ -82,7 +82,8 @@ struct claim {
     char *key;          /* ends in '/' for a directory */
     uint64_t place_id;  /* of its directory */
     char *etag;         /* of the object there, or NULL if there is none */
-    char tag[TAG_SIZE]; /* if set, a put of ours with this tag may have replaced that */
+    char tag[TAG_SIZE]; /* of every put to it, since one that was given up may yet land */
+    bool in_doubt;      /* one may have replaced that object */
     char *upload_id;
     struct node *user;
     nanos since, settled_at;

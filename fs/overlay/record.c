@@ -127,6 +127,7 @@ void claim_save(const struct claim *claim)
 
     set_text(record, "etag", claim->etag);
     set_text(record, "tag", claim->tag[0] ? claim->tag : NULL);
+    set_number(record, "in_doubt", claim->in_doubt);
     set_text(record, "upload_id", claim->upload_id);
     put(claim->overlay, "claims", claim->key, record);
 }
@@ -157,6 +158,7 @@ static int load_claim(void *context, const char *key, json_t *record)
     const char *tag = json_string_at(record, "tag");
 
     claim->etag = get_text(record, "etag");
+    claim->in_doubt = json_int_at(record, "in_doubt");
     claim->upload_id = get_text(record, "upload_id");
     snprintf(claim->tag, sizeof claim->tag, "%s", tag ? tag : "");
     return 0;

@@ -1,8 +1,8 @@
 /* One change to one key of the store: a node's put, or the delete of garbage.
  *
  * The claim on the key says what we believe is there, and every request is conditional on that. Before a
- * put, the journal gets a tag that the object will carry. So whenever a result is in doubt, after a lost
- * reply or a crash, a HEAD tells our own object from another writer's. Theirs always stays: a delete
+ * put, the journal gets the claim's tag, which the object will carry. So whenever a result is in doubt, after
+ * a lost reply or a crash, a HEAD tells our own object from another writer's. Theirs always stays: a delete
  * leaves it alone, and a put goes beside it under a new name.
  *
  *     abort an old upload -> HEAD, if in doubt -> snapshot -> journal -> PUT or DELETE -> record
@@ -26,7 +26,6 @@ struct transfer {
     struct node *node; /* NULL for a delete, and once the node is removed */
     bool is_put, is_inquiry;
     enum step step; /* the next */
-    bool doubt;     /* a condition failed */
     unsigned tries;
 
     /* The state that is being put. */
@@ -34,7 +33,6 @@ struct transfer {
     struct snapshot *snapshot;
     struct ranges changed;
     char *target, *base_key, *base_etag, *replaces;
-    char tag[TAG_SIZE];
 
     struct stage_io sync;
     struct task journaled;
@@ -221,8 +219,7 @@ static void note_checked(struct transfer *transfer, int err)
         yield_key(transfer);
         return;
     }
-    claim->tag[0] = '\0';
-    transfer->doubt = false;
+    claim->in_doubt = false;
     claim_save(claim);
     if (user && !as_believed && !(ours && user->now.gaps.count)) {
         transfer_end(transfer);
@@ -350,7 +347,8 @@ static bool take_snapshot(struct transfer *transfer)
     transfer->base_key = node->base ? xstrdup(node->base->key) : NULL;
     transfer->base_etag = node->base ? xstrdup(node->etag) : NULL;
     transfer->replaces = xstrdup(claim->etag);
-    snprintf(transfer->tag, sizeof transfer->tag, "%016" PRIx64, random_u64());
+    if (!claim->tag[0])
+        snprintf(claim->tag, sizeof claim->tag, "%016" PRIx64, random_u64());
     transfer->put = (struct backend_put){
         .key = claim->key,
         .kind = node->kind == FS_DIR       ? OBJECT_DIR
@@ -359,7 +357,7 @@ static bool take_snapshot(struct transfer *transfer)
         .size = node->now.size,
         .posix = { node->has_own_mode || !backend_of(transfer)->is_local, attr.mode, attr.uid, attr.gid,
                    attr.mtime },
-        .writer_tag = transfer->tag,
+        .writer_tag = claim->tag,
         .replaces = transfer->replaces,
         .read = is_copy ? NULL : read_snapshot,
         .base_key = transfer->base_key,
@@ -369,7 +367,7 @@ static bool take_snapshot(struct transfer *transfer)
         .changed_count = transfer->changed.count,
         .upload_began = upload_began,
     };
-    memcpy(claim->tag, transfer->tag, sizeof claim->tag);
+    claim->in_doubt = true;
     claim_save(claim);
     return true;
 }
@@ -401,7 +399,7 @@ static void stage_synced(struct stage_io *io)
 static void condition_failed(struct transfer *transfer, const char *reason)
 {
     drop_snapshot(transfer);
-    transfer->doubt = true;
+    transfer->claim->in_doubt = true;
     transfer->step = STEP_ABORT;
     if (++transfer->tries < CONDITION_TRIES)
         transfer_run(transfer);
@@ -427,7 +425,7 @@ static void note_put(struct transfer *transfer, int err)
     if (err)
         return;
     claim_set_etag(claim, transfer->put.stored.etag);
-    claim->tag[0] = '\0';
+    claim->in_doubt = false;
     free(claim->upload_id);
     claim->upload_id = NULL;
     if (!node) {
@@ -450,7 +448,9 @@ static void note_deleted(struct transfer *transfer, int err)
 {
     struct claim *claim = transfer->claim;
 
-    if (err == -EEXIST) {
+    if (err == -EEXIST && claim->tag[0]) {
+        condition_failed(transfer, transfer->remove.request.reason.text);
+    } else if (err == -EEXIST) {
         yield_key(transfer);
     } else if (err) {
         transfer_fail(transfer, err, transfer->remove.request.reason.text);
@@ -506,7 +506,7 @@ static void transfer_run(struct transfer *transfer)
         enum step step = transfer->step++;
         if (step == STEP_ABORT && claim->upload_id) {
             abort_upload(transfer);
-        } else if (step == STEP_CHECK && (transfer->doubt || claim->tag[0])) {
+        } else if (step == STEP_CHECK && claim->in_doubt) {
             check(transfer);
         } else if (step == STEP_SURVEY && transfer->is_inquiry) {
             transfer_end(transfer);

@@ -30,3 +30,6 @@ tests_unit_test_framer_LDADD = $(LDADD) $(CMOCKA_LIBS)
 tests_unit_test_handle_LDADD = $(LDADD) $(CMOCKA_LIBS)
 tests_unit_test_key_space_LDADD = $(LDADD) $(CMOCKA_LIBS)
 tests_unit_test_page_LDADD = $(LDADD) $(CMOCKA_LIBS)
+
+unit_tests += tests/unit/test_overlay_sets
+tests_unit_test_overlay_sets_LDADD = $(LDADD) $(CMOCKA_LIBS)

@@ -1,0 +1,156 @@
+"""A crash is moved through every step of commits, uploads and a directory rename.
+
+Afterwards the mount shows all that was acknowledged, with or without the one change that was under way,
+and the bucket comes to show the same."""
+import itertools
+import shutil
+import signal
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from harness import MiB, random_bytes, wait_until
+from harness.fake_s3 import WRITES
+
+pytestmark = pytest.mark.heavy  # the preloaded library and the sanitizers do not mix
+
+OLD = {"old": b"0123456789", "doomed": b"doomed", "dir/a": b"a", "dir/sub/b": b"b"}
+LARGE = random_bytes(17 * MiB)
+
+
+def moved(tree):
+    return {path.replace("dir/", "moved/"): data for path, data in tree.items()}
+
+
+# Each change with what it makes of the tree. None is a flush.
+STORIES = {
+    "commit": [
+        (lambda nfs: nfs.create(nfs.root, "new"), lambda tree: {**tree, "new": b""}),
+        (lambda nfs: nfs.pwrite("new", 0, b"first"), lambda tree: {**tree, "new": b"first"}),
+        None,
+        (lambda nfs: nfs.write(nfs.resolve("new"), 5, b" second"), lambda tree: {**tree, "new": b"first second"}),
+        (lambda nfs: nfs.move("new", "doomed"),
+         lambda tree: {path.replace("new", "doomed"): data for path, data in tree.items() if path != "doomed"}),
+        None],
+    "patch": [
+        (lambda nfs: nfs.pwrite("old", 4, b"xx"), lambda tree: {**tree, "old": b"0123xx6789"}),
+        (lambda nfs: nfs.unlink("doomed"), lambda tree: {path: tree[path] for path in tree if path != "doomed"}),
+        None,
+        (lambda nfs: nfs.setattr(nfs.resolve("old"), {"size": 5}), lambda tree: {**tree, "old": b"0123x"}),
+        None],
+    "rename": [
+        (lambda nfs: nfs.pwrite("dir/a", 1, b"+"), lambda tree: {**tree, "dir/a": b"a+"}),
+        (lambda nfs: nfs.move("dir", "moved"), moved),
+        None],
+}
+
+
+@pytest.fixture(scope="session")
+def power_cut_library(tmp_path_factory):
+    library = tmp_path_factory.mktemp("power-cut") / "power_cut.so"
+    subprocess.run(["cc", "-shared", "-fPIC", "-D_GNU_SOURCE", "-o", library,
+                    Path(__file__).parent / "harness/power_cut.c"], check=True)
+    return library
+
+
+def tell(story, server, nfs, tree):
+    """Go as far as the server lives. Returns the trees that it may show afterwards."""
+    for step in story:
+        change, outcome = step or (lambda _: server.run("flush", "/", check=False), lambda same: same)
+        try:
+            change(nfs)
+        except ConnectionError:
+            return [tree, outcome(tree)]
+        tree = outcome(tree)
+    return [tree]
+
+
+def drop_unsynced(state_dir, disk):
+    def restore(path):
+        synced = disk / path.name
+        path.write_bytes(synced.read_bytes() if synced.exists() else b"")
+
+    for path in [*state_dir.glob("inodes.db*"), state_dir / "journal.db-shm"]:
+        path.unlink()
+    for name in ("journal.db", "journal.db-wal"):
+        restore(state_dir / name)
+    for folder in (state_dir / "staging").iterdir():
+        names = (disk / folder.name).read_text().split() if (disk / folder.name).exists() else []
+        shutil.rmtree(folder)
+        folder.mkdir()
+        for name in set(names) - {".", ".."}:
+            restore(folder / name)
+
+
+def recover(server, fake, allowed):
+    server.env = {}
+    shown = server.start().mount().read_tree()
+    is_allowed = shown in allowed
+    assert is_allowed, {path: data[:20] for path, data in shown.items()}
+    server.flush()
+    is_same = fake.contents() == shown == server.mount().read_tree()
+    assert is_same, fake.keys()
+    assert not [key for key in fake.keys() if key.startswith("dir/") and "dir/a" not in shown]
+    server.stop()
+
+
+def fresh(fake, serve, tree, **details):
+    for key in fake.keys():
+        fake.delete(key)
+    return serve(fake.fill(tree), "--writable", "--upload-delay", "1h", **details)
+
+
+@pytest.mark.parametrize("crash", ["kill", "power-cut"])
+@pytest.mark.parametrize("story", STORIES)
+def test_a_crash_at_each_sync(fake, serve, tmp_path, power_cut_library, story, crash):
+    # A kill leaves the same just before a sync as just after it.
+    for nth in itertools.count(1, 2 if crash == "kill" else 1):
+        disk = tmp_path / f"disk-{nth}"
+        disk.mkdir()
+        server = fresh(fake, serve, OLD,
+                       env={"LD_PRELOAD": power_cut_library, "POWER_CUT_DISK": disk, "POWER_CUT_STEP": nth})
+        nfs = server.mount()
+        (disk / "armed").touch()
+        allowed = tell(STORIES[story], server, nfs, OLD)
+        survived = server.run("status", check=False).returncode == 0
+        server.process.kill()
+        assert server.wait() == -signal.SIGKILL
+        if crash == "power-cut":
+            drop_unsynced(server.state_dir, disk)
+        recover(server, fake, allowed)
+        if survived:
+            break
+    assert nth > 10
+
+
+@pytest.mark.parametrize("lands", ["never", "at once", "late"])
+@pytest.mark.parametrize("story", [*STORIES, "multipart"])
+def test_a_kill_at_each_request_that_changes_the_store(fake, serve, story, lands):
+    """The last request may never reach the store, or do so when the next server is already at work."""
+    tree = {**OLD, "dir/large": LARGE} if story == "multipart" else OLD
+    fake.quirks.copy_limit = 8 * MiB
+    for nth in itertools.count():
+        server, late = fresh(fake, serve, tree), []
+
+        def kill(request):
+            server.process.kill()
+            late.extend([(request, request.body)] if lands == "late" else [])
+            return "lost-reply" if lands == "at once" else "reset"
+
+        def land_first(request):
+            while late and late[0][0].key == request.key:
+                earlier, earlier.body = late.pop()
+                with fake.lock:
+                    fake.model.answer(earlier)
+
+        with fake.fail(kill, WRITES, after=nth, times=1) as rule:
+            allowed = tell(STORIES.get(story, STORIES["rename"]), server, server.mount(), tree)
+        server.process.kill()
+        server.wait()
+        wait_until(lambda: not fake.in_flight, "the store to finish")
+        with fake.fail(land_first, WRITES):
+            recover(server, fake, allowed)
+        if not rule.fired:
+            break
+    assert nth > 2
