@@ -6,7 +6,8 @@
 #include "cli/fields.h"
 #include "cli/metrics.h"
 
-/* A field of the status: a number, a truth, or an array that stands for its length. */
+/* A field of the status: a number, a truth, or an array that stands for its length. One whose name ends
+ * in _total only grows. */
 static const struct gauge {
     const char *name;
     const char *place; /* where the field is: "" at the top, "a" in that object, "a/b" below that */
@@ -26,6 +27,9 @@ static const struct gauge {
     { "staging_size_bytes", "staging", "size_bytes", "The most that staged writes may take" },
     { "staging_used_bytes", "staging", "used_bytes", "What staged writes take" },
     { "source_reachable", "sources", "reachable", "Whether a source's store answers" },
+    { "source_read_bytes_total", "sources", "read_bytes", "Bytes that clients have read from a source" },
+    { "source_written_bytes_total", "sources", "written_bytes",
+      "Bytes that clients have written to a source" },
     { "pending_uploads", "sources", "pending_files", "Changed files that are not yet in the bucket" },
     { "pending_upload_bytes", "sources", "pending_bytes", "Bytes of those files" },
     { "failing_uploads", "sources", "failing_uploads",
@@ -90,7 +94,7 @@ static void write_gauge(struct buf *out, const struct gauge *gauge, const json_t
         place = json_object_getn(place, step, len);
         step += len + (step[len] == '/');
     }
-    write_header(out, gauge->name, "", "gauge", gauge->help);
+    write_header(out, gauge->name, "", ends_with(gauge->name, "_total") ? "counter" : "gauge", gauge->help);
     if (json_is_object(place))
         write_sample(out, gauge, place);
     for (size_t i = 0; i < json_array_size(place); i++)

@@ -48,6 +48,9 @@ static void print_source(const json_t *source)
     for (size_t i = 0; i < ARRAY_LEN(details); i++)
         if (*field_text(source, details[i]))
             say("    %s: %s", details[i], field_text(source, details[i]));
+    if (field_count(source, "read_bytes") || field_count(source, "written_bytes"))
+        say("    read: %s, written: %s", field_size(source, "read_bytes"),
+            field_size(source, "written_bytes"));
     field_each (pin, source, "pins")
         say("    pinned: %s, %s%s", field_text(pin, "path"), field_size(pin, "bytes"),
             field_is(pin, "complete") ? "" : ", still loading");

@@ -354,6 +354,7 @@ struct shift *shift_start(struct nfsd *nfsd, unsigned conn_max, size_t memory_ma
     shift->nfsd = nfsd;
     shift->conn_max = conn_max;
     shift->memory_max = memory_max;
+    ledger_init(&shift->ledger);
     shift->loop = loop_start("serve");
     loop_call(shift->loop, begin_shift, shift);
     return shift;
@@ -384,6 +385,7 @@ void shift_stop(struct shift **shift)
 {
     loop_call((*shift)->loop, end_shift, *shift);
     loop_stop(&(*shift)->loop);
+    ledger_free(&(*shift)->ledger);
     free(*shift);
     *shift = NULL;
 }

@@ -12,6 +12,7 @@
 #include "nfsd/framer.h"
 #include "nfsd/outbox.h"
 #include "nfsd/rpc.h"
+#include "nfsd/traffic.h"
 
 struct shift {
     struct nfsd *nfsd;
@@ -20,6 +21,7 @@ struct shift {
     atomic_uint call_count; /* waiting calls, which may outlive their connection */
     unsigned conn_max;
     size_t memory, memory_max;
+    struct ledger ledger;
 
     struct list conns; /* by their last call */
     struct list unflushed;

@@ -20,4 +20,5 @@ libbucketnfs_a_SOURCES += \
 	nfsd/portmap_procs.c nfsd/portmap_procs.h \
 	nfsd/rpc.h \
 	nfsd/server.h \
-	nfsd/socket_owner.c nfsd/socket_owner.h
+	nfsd/socket_owner.c nfsd/socket_owner.h \
+	nfsd/traffic.c nfsd/traffic.h

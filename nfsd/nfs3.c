@@ -102,14 +102,23 @@ static void nfs3_readlink(struct rpc_call *call)
     run(call, FS_READLINK, call->args, answer_readlink);
 }
 
+/* Only for a call that succeeded, whose handle therefore names a real export. */
+static void count_traffic(struct rpc_call *call, struct traffic traffic)
+{
+    call->conn->read_bytes += traffic.read_bytes;
+    call->conn->written_bytes += traffic.written_bytes;
+    ledger_add(&call->conn->shift->ledger, fs_handle_export(&call->op.handle), traffic);
+}
+
 static void answer_read(struct rpc_call *call)
 {
     uint32_t len = call->op.data.len;
 
+    if (answered_failure(call))
+        return;
     counter_add(read_bytes, len);
-    call->conn->read_bytes += len;
-    if (!answered_failure(call))
-        REPLY(call, READ3resok, nfs3_attr_result(call), len, call->op.eof, len);
+    count_traffic(call, (struct traffic){ .read_bytes = len });
+    REPLY(call, READ3resok, nfs3_attr_result(call), len, call->op.eof, len);
 }
 
 static void nfs3_read(struct rpc_call *call)
@@ -235,7 +244,7 @@ static void answer_write(struct rpc_call *call)
         answer_wcc(call);
         return;
     }
-    call->conn->written_bytes += op->count;
+    count_traffic(call, (struct traffic){ .written_bytes = op->count });
     REPLY(call, WRITE3resok, nfs3_wcc_result(call), op->count, op->stable ? FILE_SYNC : UNSTABLE,
           op->verifier);
 }

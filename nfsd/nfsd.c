@@ -226,6 +226,17 @@ void nfsd_export(struct nfsd *nfsd, uint64_t id, const char *name, const struct 
 void nfsd_unexport(struct nfsd *nfsd, uint64_t id)
 {
     exports_remove(&nfsd->exports, id);
+    for (unsigned i = 0; i < nfsd->shift_count; i++)
+        ledger_forget(&nfsd->shifts[i]->ledger, id);
+}
+
+struct traffic nfsd_traffic(struct nfsd *nfsd, uint64_t id)
+{
+    struct traffic sum = { 0 };
+
+    for (unsigned i = 0; i < nfsd->shift_count; i++)
+        ledger_sum(&nfsd->shifts[i]->ledger, id, &sum);
+    return sum;
 }
 
 json_t *nfsd_clients(struct nfsd *nfsd)

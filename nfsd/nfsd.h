@@ -4,6 +4,7 @@
 #include <jansson.h>
 
 #include "nfsd/access.h"
+#include "nfsd/traffic.h"
 
 struct fs;
 struct nfsd;
@@ -31,6 +32,9 @@ struct address nfsd_address(const struct nfsd *nfsd);
 void nfsd_export(struct nfsd *nfsd, uint64_t id, const char *name, const struct access_rule *rule,
                  bool unlisted);
 void nfsd_unexport(struct nfsd *nfsd, uint64_t id);
+
+/* Since it was exported. */
+struct traffic nfsd_traffic(struct nfsd *nfsd, uint64_t id);
 
 /* [{ address, connections, calls, read_bytes, written_bytes }], one for each connected host. */
 json_t *nfsd_clients(struct nfsd *nfsd);

@@ -42,13 +42,17 @@ static json_t *recent_errors_json(void)
     return errors;
 }
 
-static void describe_source(const struct served *served, json_t *sources)
+static void describe_source(struct service *service, const struct served *served, json_t *sources)
 {
+    struct traffic traffic = service->nfsd ? nfsd_traffic(service->nfsd, served->id) : (struct traffic){ 0 };
+
     for (size_t i = 0; i < json_array_size(sources); i++) {
         json_t *source = json_array_get(sources, i);
         const char *name = json_string_value(json_object_get(source, "name"));
         if (!name || strcmp(name, served->label) != 0)
             continue;
+        json_object_set_new(source, "read_bytes", json_integer((json_int_t)traffic.read_bytes));
+        json_object_set_new(source, "written_bytes", json_integer((json_int_t)traffic.written_bytes));
         if (served->options.backend.as_of)
             json_object_set_new(source, "as_of",
                                 json_string(timestamp_text(served->options.backend.as_of).text));
@@ -68,7 +72,7 @@ json_t *service_status(struct service *service)
     json_object_update_new(status, fs_status(service->fs));
     pthread_mutex_lock(&service->lock);
     list_each (served, &service->sources, struct served, link)
-        describe_source(served, json_object_get(status, "sources"));
+        describe_source(service, served, json_object_get(status, "sources"));
     json_object_set_new(status, "clients", service->nfsd ? nfsd_clients(service->nfsd) : json_array());
     pthread_mutex_unlock(&service->lock);
 

@@ -146,7 +146,8 @@ def test_a_token_goes_only_to_the_drivers_own_sts(fake, node, refusal, cleanup):
     node.restart()
     fake.fail(403)
     attributes = {"source": fake.url, "endpoint": fake.endpoint, "role-arn": ROLE}
-    tokens = {KUBELET + "serviceAccount.tokens": json.dumps({"vault": {"token": "x"}, "sts.amazonaws.com": {"token": "HUSH"}})}
+    by_audience = {"vault": {"token": "other"}, "sts.amazonaws.com": {"token": "HUSH"}}
+    tokens = {KUBELET + "serviceAccount.tokens": json.dumps(by_audience)}
     assert "tokenRequests" in refusal(attributes)
     assert "either a Secret or a role-arn" in refusal(attributes, KEYS)
     assert "cannot list" in refusal({**attributes, **tokens}) and "cannot list" in refusal(attributes, tokens)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import HOST_ADDRESS, ROOT, MiB, need_program, random_bytes, wait_until
+from harness import HOST_ADDRESS, ROOT, MiB, need_program, random_bytes
 from harness.server import BINARY
 from harness.system import PATH
 
@@ -18,15 +18,16 @@ DATA = {f"train/{number}": random_bytes(2 * MiB, number) for number in range(6)}
 # Holds a file of each kind open throughout, and waits halfway until the driver has been killed.
 COPIER = """
     set -e; exec 3</data/0 4>/out/whole
-    head -c 1048576 <&3 >&4; cp /data/1 /data/2 /out; echo halfway
-    until [ -e /go ]; do sleep 0.1; done; echo resumed
+    head -c 1048576 <&3 >&4; cp /data/1 /data/2 /out; touch /tmp/halfway
+    until [ -e /tmp/go ]; do sleep 0.2; done; touch /tmp/resumed
     cat <&3 >&4; cp /data/3 /data/4 /data/5 /out; cd /out; sha256sum 1 2 3 4 5 >sums"""
 
 # A manager of its own, which knows no other unit and so starts nothing else.
 SYSTEMD = f"""
     export XDG_RUNTIME_DIR=/run/manager SYSTEMD_UNIT_PATH=/run/units
     mkdir -p /run/systemd/system $XDG_RUNTIME_DIR $SYSTEMD_UNIT_PATH /sys/fs/cgroup/manager
-    sed 's|^ExecStart=/usr/bin|ExecStart=/run/bin|' {DEPLOY}/bucketnfs-docker.service >/run/units/bucketnfs-docker.service
+    cp {DEPLOY}/bucketnfs-docker.service /run/units
+    sed -i 's|^ExecStart=/usr/bin|ExecStart=/run/bin|' /run/units/*
     printf '[Unit]\\nWants=bucketnfs-docker.service\\n' >/run/units/default.target
     echo '[Unit]' >/run/units/basic.target
     printf '%s\\n' 'OPTIONS=--cache-size 64M' AWS_EC2_METADATA_DISABLED=true >/etc/default/bucketnfs-docker
@@ -56,21 +57,23 @@ def host(boot_guest, bucket):
     return guest
 
 
-def copy_across_a_kill(host, bucket):
-    """The plugin's own supervisor starts it again."""
+def copy_across(host, bucket, outage):
+    """The script `outage` runs while the container waits for a frozen plugin, whose process is $plugin."""
     host.run(f"""
         docker volume create -d bucketnfs -o source={bucket.url}/train -o prefetch=off data
         docker volume create -d bucketnfs -o source={bucket.url}/out -o writable=true out
-        {RUN} -d --name copier -v data:/data -v out:/out busybox sh -c {shlex.quote(COPIER)}""")
-    wait_until(lambda: "halfway" in host.output("docker logs copier"), "the first half", timeout=120)
-    assert host.output("""for device in $(awk '/ - nfs / { print $3 }' /proc/self/mountinfo); do
-                              cat /sys/class/bdi/$device/read_ahead_kb; done | sort -u""") == "16384"
+        {RUN} -d --name copier -v data:/data -v out:/out busybox sh -c {shlex.quote(COPIER)}
+        signs=/proc/$(docker inspect -f '{{{{.State.Pid}}}}' copier)/root/tmp
+        await() {{ until [ -e $signs/$1 ]; do [ -d $signs ] || {{ docker logs copier; false; }}; sleep 0.2; done; }}
+        await halfway
+        for device in $(awk '/ - nfs / {{ print $3 }}' /proc/self/mountinfo); do
+            cat /sys/class/bdi/$device/read_ahead_kb
+        done | sort -u | diff - <(echo 16384)
 
-    host.run("docker cp copier:/data/1 /run/copied")  # mounts and unmounts under the container's own ID
-    plugin = host.output("busybox pidof bucketnfs")
-    host.run(f"kill -STOP {plugin}; touch /proc/$(docker inspect -f '{{{{.State.Pid}}}}' copier)/root/go")
-    wait_until(lambda: "resumed" in host.output("docker logs copier"), "calls to a plugin that does not answer")
-    host.run(f"kill -KILL {plugin}")
+        docker cp copier:/data/1 /run/copied  # mounts and unmounts under the container's own ID
+        plugin=$(busybox pidof bucketnfs)
+        kill -STOP $plugin; touch $signs/go; await resumed
+        {outage}""")
     assert host.output("docker wait copier") == "0", host.run("docker logs copier").stderr
 
     copies = {f"out/{number}": DATA[f"train/{number}"] for number in range(1, 6)}
@@ -88,7 +91,7 @@ def test_the_plugin_as_a_service(host, bucket, serve):
     host.run(SYSTEMD)
     refused = host.run("docker volume create -d bucketnfs -o source=s3://absent wrong", check=False)
     assert refused.returncode and "s3://absent: the store answered 404 NoSuchBucket" in refused.stderr
-    copy_across_a_kill(host, bucket)
+    copy_across(host, bucket, "kill -KILL $plugin")
 
     host.run(f"docker-compose -f {DEPLOY}/compose.yaml run --rm -T job")
     assert sorted(bucket.get("results/checksums").decode().splitlines()) == sorted(
@@ -106,4 +109,8 @@ def test_the_managed_plugin(host, bucket):
         TMPDIR=/run {DEPLOY}/build-plugin /run/bin/bucketnfs
         docker plugin set bucketnfs args='--cache-size 64M' AWS_EC2_METADATA_DISABLED=true
         docker plugin enable bucketnfs""")
-    copy_across_a_kill(host, bucket)
+    copy_across(host, bucket, """
+        kill -KILL $plugin
+        until [ "$(busybox pidof bucketnfs)" != $plugin ] && bucketnfs status; do sleep 0.2; done
+        docker plugin disable --force bucketnfs
+        docker plugin enable bucketnfs""")

@@ -118,7 +118,8 @@ def test_preload_and_pin_go_on_behind_the_call(fake, plugin):
         plugin.api.create("mistyped", fake.url, preload="/c")
         held.wait(2)
     wait_until(lambda: plugin.status("/loaded")["path"]["cached_bytes"] == 5, "the preload")
-    wait_until(lambda: plugin.status()["sources"][2]["pins"] == [{"path": "/b", "bytes": 3, "complete": True}], "the pin")
+    pins = [{"path": "/b", "bytes": 3, "complete": True}]
+    wait_until(lambda: plugin.status()["sources"][2]["pins"] == pins, "the pin")
     assert "cannot preload /c" in wait_until(lambda: plugin.status()["sources"][1].get("problem"), "the problem")
     plugin.api.call("Remove", "pinned")
     wait_until(lambda: plugin.status()["cache"]["pinned_bytes"] == 0, "the pin to go")

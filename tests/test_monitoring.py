@@ -50,6 +50,7 @@ def test_metrics(tmp_path, fake, serve, port):
 
     now = samples(port)
     assert now["bucketnfs_read_bytes_total"] == 5 and now["bucketnfs_clients"] == 1
+    assert [now[f'bucketnfs_source_{way}_bytes_total{{source="/"}}'] for way in ("read", "written")] == [5, 3]
     assert now['bucketnfs_pending_uploads{source="/"}'] == 1
     assert now['bucketnfs_pending_upload_bytes{source="/"}'] == 3
     assert now[f'bucketnfs_cache_disk_healthy{{disk={json.dumps(str(disk))}}}'] == 1

@@ -57,15 +57,16 @@ def test_containers_share_a_docker_volume_across_a_restart(fake, guest, start):
     assert plugin.mounts() == {}
 
 
-@pytest.mark.parametrize("command", ["docker-plugin", "csi-node"])
-def test_the_mount_of_a_dead_server_is_taken_down(fake, guest, serve, start, command):
-    driver, server = start(command), serve(fake, for_guest=True)
-    point = f"{driver.MOUNTS}/data"
-    guest.mount(server, at=point, options="nolock,hard,actimeo=0")
-    server.kill()
-    for _ in range(2):
-        driver.api.unpublish(point) if command == "csi-node" else driver.api.call("Unmount", "data", ID="a")
-    assert driver.mounts() == {} and guest.output(f"ls {driver.MOUNTS}") == ""
+def test_the_mount_of_a_dead_server_is_taken_down(fake, guest, serve, start):
+    for command in ("docker-plugin", "csi-node"):
+        driver, server = start(command), serve(fake, for_guest=True)
+        point = f"{driver.MOUNTS}/data"
+        guest.mount(server, at=point, options="nolock,hard,actimeo=0")
+        server.kill()
+        for _ in range(2):
+            driver.api.unpublish(point) if command == "csi-node" else driver.api.call("Unmount", "data", ID="a")
+        assert driver.mounts() == {} and guest.output(f"ls {driver.MOUNTS}") == ""
+        driver.stop()
 
 
 def test_what_a_pod_may_do_in_its_volume(fake, guest, start):
@@ -199,8 +200,9 @@ def test_commands_and_metrics_go_by_volume_and_pod(fake, guest, start):
     assert [node.status(path)["path"]["cached_bytes"] for path in paths] == [5, 3, 0, 0]
     assert "pod: team/other" in node.run("status")
     guest.run(f"cat {target}/file")
-    labels = '{source="team/other/a",volume="a",volume_pod="team/other"}'
-    assert f"bucketnfs_source_reachable{labels} 1\n" in node.metrics()
+    for pod, count in [("job", 0), ("other", 5)]:
+        labels = f'source="team/{pod}/a",volume="a",volume_pod="team/{pod}"'
+        assert f"bucketnfs_source_read_bytes_total{{{labels}}} {count}\n" in node.metrics()
 
     with fake.hold("GET") as held:
         node.api.publish("/mnt/warm", {"source": fake.url, "preload": "true"}, keys("warm"), pod="team/warm")
