@@ -151,8 +151,7 @@ int mount_attach(const struct mount_spec *spec, struct error *error)
 
 int mount_sync(const char *point, nanos patience, struct error *error)
 {
-    int err =
-        is_nfs_mount(point) ? in_child(call_sync, &(struct mount_call){ .point = point }, patience) : 0;
+    int err = is_nfs_mount(point) ? in_child(call_sync, &(struct mount_call){ .point = point }, patience) : 0;
 
     return err ? error_set(error, err, "cannot sync %s: %s", point, strerror(-err)) : 0;
 }
