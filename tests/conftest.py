@@ -18,6 +18,8 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if "boot_guest" in item.fixturenames:
             item.add_marker("guest")
+    # A group keeps one worker busy for minutes, so it must not be the last to start.
+    items.sort(key=lambda item: not item.get_closest_marker("xdist_group"))
 
 
 @pytest.hookimpl(hookwrapper=True)
