@@ -14,7 +14,7 @@ import pytest
 import yaml
 
 from harness import HOST_ADDRESS, KiB, MiB, ROOT, FakeS3, images, random_bytes
-from harness.buckets import MinioBucket
+from harness.buckets import MinioBucket, store_host
 from harness.guest import NETWORK
 from harness.issuers import Issuers, access_key_of
 from harness.kubernetes import POD_NETWORK, Kubernetes, has_ended
@@ -181,7 +181,7 @@ def buckets(minio):
 
 @pytest.fixture(scope="module")
 def issuers():
-    with contextlib.closing(Issuers()) as issuers:
+    with contextlib.closing(Issuers(store_host())) as issuers:
         yield issuers
 
 
