@@ -98,7 +98,7 @@ def test_four_times_the_memory_is_written_to_a_server_on_the_same_machine(bucket
                   mkdir /run/disk; mount -o loop disk /run/disk
                   {shlex.quote(str(BINARY))} mount {bucket.url} /mnt --endpoint {bucket.endpoint_at(HOST_ADDRESS)} \\
                       --writable --state-dir /run/disk/state --cache-size 32M --staging-size 1G 2>/run/log &
-                  until mountpoint -q /mnt; do kill -0 $! || {{ cat /run/log; exit 1; }}; sleep 0.1; done
+                  until grep -q ' /mnt nfs' /proc/mounts; do kill -0 $! || {{ cat /run/log; exit 1; }}; sleep 0.1; done
                   dd if=/dev/zero of=/mnt/large bs=1M count=640 conv=fsync
                   kill -INT $!; wait $! || {{ cat /run/log; exit 1; }}""")
     assert bucket.s3.head_object(Bucket=bucket.name, Key="large")["ContentLength"] == 640 * MiB

@@ -156,6 +156,15 @@ def test_a_file_is_deleted_before_a_directory_takes_its_name(fake, serve):
     assert all(request.began >= deleted for request in fake.requests(WRITES, lambda key: key.startswith("foo/")))
 
 
+def test_an_emptied_directory_stays_while_its_last_file_is_slow_to_leave(fake, serve):
+    server, nfs = start(serve, fake.fill({"dir/last": b"last"}), "--writable", "--upload-delay", "0s")
+    with fake.fail(403, "COPY") as refusal:
+        nfs.move("dir/last", "last")
+        refusal.wait(2)
+    server.flush()
+    assert fake.keys() == ["dir/", "last"]
+
+
 @pytest.mark.threads
 @pytest.mark.parametrize("step", ["COPY", "PART_COPY", "DELETE"])
 def test_a_directory_rename_is_whole_across_a_kill(fake, serve, step):

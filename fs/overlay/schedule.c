@@ -228,7 +228,7 @@ static struct claim *blocker_of(const struct node *node, char path[PATH_SIZE], s
 static bool has_child_to_come(const struct node *dir)
 {
     for (size_t i = 0; i < dir->child_count; i++)
-        if (!node_is_parked(dir->children[i]))
+        if (!node_is_parked(dir->children[i]) || dir->children[i]->base)
             return true;
     return false;
 }
@@ -245,7 +245,9 @@ static bool may_need_marker(struct round *round, struct node *dir, const char *p
         round->stirred = true;
         return false;
     }
-    return dir->child_count || !claims_in(round->overlay, path) || round->stuck;
+
+    /* Only when our own garbage is gone can the store tell whether it is empty. */
+    return !claims_in(round->overlay, path) || (round->stuck && dir->duty.stubs.len);
 }
 
 static void consider_node(struct round *round, struct node *node)

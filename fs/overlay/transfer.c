@@ -510,7 +510,8 @@ static void transfer_run(struct transfer *transfer)
             check(transfer);
         } else if (step == STEP_SURVEY && transfer->is_inquiry) {
             transfer_end(transfer);
-        } else if (step == STEP_SURVEY && node && node->kind == FS_DIR && !node->wants_marker) {
+        } else if (step == STEP_SURVEY && node && node->kind == FS_DIR && !node->wants_marker &&
+                   !claims_in(transfer->overlay, claim->key)) {
             survey(transfer);
         } else if (step == STEP_SNAPSHOT && node && node->stage) {
             transfer->sync = (struct stage_io){ .done = stage_synced };
