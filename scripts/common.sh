@@ -35,7 +35,8 @@ install_packages() {
     say "Installing ${missing[*]}"
     can_be_root || die "installing packages takes root or sudo. As root: apt-get install ${missing[*]}"
     as_root apt-get -qq update
-    as_root env DEBIAN_FRONTEND=noninteractive apt-get -qq install --no-install-recommends "${missing[@]}" >/dev/null
+    as_root env DEBIAN_FRONTEND=noninteractive apt-get -qq install --no-install-recommends --no-remove \
+        "${missing[@]}" >/dev/null
 }
 
 # Once there is a configure script, make keeps it up to date.

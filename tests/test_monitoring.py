@@ -116,6 +116,7 @@ def test_a_metrics_port_in_use(directory, serve):
 
 
 def test_log_options(directory, serve):
+    directory.put("file", b"")
     chatty, quiet = serve(directory, "--log-format", "json"), serve(directory, "--log-level", "warn")
     chatty.stop()
     quiet.stop()
