@@ -356,6 +356,8 @@ int aws_chain_resolve(const struct backend_config *config, struct store_settings
         settings->identity = xasprintf("label %s", config->identity_label);
     else
         settings->identity = xstrdup((*issuer)->identity);
+    if (!err && !config->identity_label && (*issuer)->keys && !(*issuer)->keys->session_token)
+        settings->key_id = xstrdup((*issuer)->keys->access_key);
     free(chain.ca_bundle);
     aws_files_free(&chain.files);
     return err;
@@ -367,5 +369,6 @@ void store_settings_free(struct store_settings *settings)
     free(settings->endpoint);
     free(settings->ca_bundle);
     free(settings->identity);
+    free(settings->key_id);
     *settings = (struct store_settings){ 0 };
 }

@@ -16,6 +16,7 @@ struct store_settings {
 
     /* Who reads, without secrets: the same after keys rotate, and on every node. */
     char *identity;
+    char *key_id; /* see struct backend */
 };
 
 struct credentials;

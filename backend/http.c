@@ -7,6 +7,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "backend/http_hosts.h"
 #include "backend/http_pool.h"
@@ -27,6 +28,8 @@ struct lane {
 struct http_client {
     struct http_trust *trust;
     char *proxy[2]; /* for http and for https, or NULL */
+    char *cert, *key;
+    bool any_name;
     atomic_uint open_lanes;
     struct lane lanes[LOOPS_MAX];
 };
@@ -96,12 +99,19 @@ int http_client_open(const struct http_options *options, struct http_client **cl
     struct http_trust *trust;
 
     need_loops();
+    if (options->client_cert &&
+        (access(options->client_cert, R_OK) < 0 || access(options->client_key, R_OK) < 0))
+        return error_set(error, -EINVAL, "cannot read the certificate %s with its key %s: %s",
+                         options->client_cert, options->client_key, strerror(errno));
     int err = http_trust_open(options->ca_bundle, &trust, error);
     if (err)
         return err;
 
     struct http_client *client = xcalloc(1, sizeof *client);
     client->trust = trust;
+    client->cert = xstrdup(options->client_cert);
+    client->key = xstrdup(options->client_key);
+    client->any_name = options->any_name;
     client->open_lanes = loop_count;
     if (!options->direct) {
         client->proxy[false] = proxy_from_environment("http_proxy", "HTTP_PROXY");
@@ -122,6 +132,8 @@ static void close_lane(struct task *task)
     http_trust_close(&client->trust);
     free(client->proxy[false]);
     free(client->proxy[true]);
+    free(client->cert);
+    free(client->key);
     free(client);
 }
 
@@ -400,8 +412,12 @@ static void set_route(struct http_transfer *transfer)
 #endif
     /* TLS yields one 16 KiB record at a time, however large the buffer. */
     curl_easy_setopt(easy, CURLOPT_BUFFERSIZE, (long)(KIB * (tls ? 16 : request->bulk ? 256 : 32)));
-    if (tls)
-        http_trust_apply(request->client->trust, easy);
+    if (!tls)
+        return;
+    http_trust_apply(request->client->trust, easy);
+    curl_easy_setopt(easy, CURLOPT_SSL_VERIFYHOST, request->client->any_name ? 0L : 2L);
+    curl_easy_setopt(easy, CURLOPT_SSLCERT, request->client->cert);
+    curl_easy_setopt(easy, CURLOPT_SSLKEY, request->client->key);
 }
 
 static void start(struct task *task)

@@ -10,13 +10,15 @@
 #include "base/loop.h"
 
 struct http_options {
-    const char *ca_bundle; /* a PEM file to trust in place of the system's authorities */
-    bool direct;           /* ignore http_proxy, https_proxy and all_proxy */
+    const char *ca_bundle;                /* a PEM file to trust in place of the system's authorities */
+    bool direct;                          /* ignore http_proxy, https_proxy and all_proxy */
+    bool any_name;                        /* accept a trusted certificate whichever host it names */
+    const char *client_cert, *client_key; /* PEM files, read anew for each connection */
 };
 
 struct http_client;
 
-/* Reads the CA bundle, and fails only over that. Any thread. */
+/* Fails only over the files that `options` name. Any thread. */
 int http_client_open(const struct http_options *options, struct http_client **client, struct error *error);
 
 /* No request may be outstanding. Any thread; does not wait. */

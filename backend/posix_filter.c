@@ -305,6 +305,8 @@ struct backend *posix_filter_open(struct backend *inner)
     filter->backend.has_posix = true;
     filter->backend.store = inner->store;
     filter->backend.scope = inner->scope;
+    filter->backend.key_id = inner->key_id;
+    filter->backend.is_past = inner->is_past;
     filter->backend.key_max = inner->key_max;
     filter->inner = inner;
     filter->seed = random_u64();

@@ -90,6 +90,8 @@ static void describe(struct s3 *s3, const struct backend_config *config)
     s3->backend.url[strlen(s3->backend.url) - 1] = '\0';
     s3->backend.store = s3_site_store_name(&s3->site);
     s3->backend.scope = make_scope(s3, config);
+    s3->backend.key_id = credentials_settings(s3->credentials)->key_id;
+    s3->backend.is_past = s3->as_of != 0;
     s3->backend.key_max = KEY_MAX - strlen(s3->prefix);
 }
 

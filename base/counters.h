@@ -16,7 +16,7 @@
     X(written_bytes, "Bytes taken from clients in WRITE calls") \
     X(write_conflicts, "Files stored under a conflict name because another writer changed the key first") \
     X(cache_hits, "READs answered without waiting for the store") \
-    X(cache_misses, "READs that waited for the store") \
+    X(cache_misses, "READs that waited for the store or another member") \
     X(cache_corrupt_chunks, "Cached chunks or segment indexes that failed their check and were dropped") \
     X(cache_disk_errors, "Failed reads and writes of cache disks") \
     X(cache_evicted_bytes, "Bytes dropped from the cache") \
@@ -25,6 +25,11 @@
     X(prefetch_wasted_bytes, "Bytes fetched ahead that were dropped unread") \
     X(keys_skipped, "Keys left out of listings because no file can have their name") \
     X(stale_handles, "Calls on a file that was replaced or removed") \
+    X(peer_requests, "Requests sent to other members of the cluster") \
+    X(peer_errors, "Requests for data that another member failed") \
+    X(peer_requests_refused, "Requests on the peer port that were refused") \
+    X(peer_received_bytes, "Bytes of object data received from other members") \
+    X(peer_sent_bytes, "Bytes of object data sent to other members") \
     X(store_gets, "GET requests for object data, retries included") \
     X(store_lists, "LIST requests, retries included") \
     X(store_heads, "HEAD requests, retries included") \

@@ -95,13 +95,22 @@ static bool has_room(const struct cache *cache, const struct segment *segment, u
     return segment->slot_count < SEGMENT_CHUNKS_MAX && segment_place_after(segment->end, len) + len <= size;
 }
 
-static struct segment *segment_for(struct cache *cache, enum segment_class class_id, uint32_t len)
+static void shorten_queue(struct cache *cache, enum segment_class class_id, uint32_t len)
 {
     struct class *class = &cache->classes[class_id];
 
-    while (class_id != CLASS_KEPT && class->segments.len &&
-           class->bytes + cache_footprint(len) > class->limit)
+    while (class->segments.len && class->bytes + cache_footprint(len) > class_limit(cache, class_id))
         segment_retire(cache, list_first(&class->segments, struct segment, in_class), UINT32_MAX);
+}
+
+static struct segment *segment_for(struct cache *cache, enum segment_class class_id, uint32_t len)
+{
+    struct class *class = &cache->classes[class_id], *probation = &cache->classes[CLASS_PROBATION];
+
+    if (class_id != CLASS_KEPT)
+        shorten_queue(cache, class_id, len);
+    else if (probation->bytes > probation->limit && cache_loaded(cache))
+        shorten_queue(cache, CLASS_PROBATION, len);
     if (class->appending && !has_room(cache, class->appending, len))
         append_seal(cache, class->appending);
     if (class->appending)

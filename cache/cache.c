@@ -203,9 +203,7 @@ uint64_t cache_probation_room(const struct cache *cache)
 
 uint64_t cache_passing_room(const struct cache *cache)
 {
-    const struct class *kept = &cache->classes[CLASS_KEPT];
-
-    return cache_probation_room(cache) + kept->limit - MIN(kept->limit, kept->bytes);
+    return class_limit(cache, CLASS_PROBATION) - cache->segment_size;
 }
 
 uint64_t cache_turnover(const struct cache *cache)

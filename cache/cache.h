@@ -27,14 +27,22 @@ bool cache_loaded(const struct cache *cache);
 
 json_t *cache_status(const struct cache *cache);
 
+/* Pool it with the caches of a cluster: each range is then fetched and kept by one member, its owner, and
+ * the others borrow from that. Not on a loop, and before the first origin is opened. */
+struct cluster;
+void cache_join(struct cache *cache, struct cluster *cluster);
+
 /* Where chunks come from: a back end, with the fetches that run and wait on it. */
 struct origin;
 
-struct origin *origin_open(struct cache *cache, struct backend *backend);
+struct origin *origin_open(struct cache *cache, struct backend *backend); /* not on a loop */
 /* End all fetches with -EAGAIN, now and from now on. */
 void origin_cancel(struct origin *origin);
 bool origin_busy(const struct origin *origin);
-void origin_close(struct origin **origin); /* it must not be busy */
+void origin_close(struct origin **origin); /* not on a loop; it must not be busy */
+
+/* What members call its source; NULL if it is not pooled. */
+const struct source_token *origin_token(const struct origin *origin);
 
 /* How many speculative GETs the store is taken to bear at once. It shrinks when the store objects. */
 unsigned origin_window(const struct origin *origin);
@@ -57,7 +65,8 @@ struct cache_object cache_object_copy(const struct cache_object *object);
 void cache_object_free(struct cache_object *copy);
 
 /* Hold up to CHUNK_SIZE bytes if they are cached and known to be sound; they may still have to come from
- * the disk. Any thread. *first_use is set if this is the first read of a chunk that was fetched ahead. */
+ * the disk. Any thread. *first_use is set if this is the first read of a chunk that was fetched ahead;
+ * it is NULL for another member's read. */
 bool cache_hold(struct cache *cache, const struct cache_object *object, uint64_t offset, uint32_t len,
                 struct cache_extent extents[2], bool *first_use);
 
@@ -77,11 +86,12 @@ struct cache_read {
     uint64_t offset;
     uint32_t len;
     void (*done)(struct cache_read *read);
+    bool for_member, ahead; /* another member asks; and has no reader waiting yet */
 
     int err; /* as for a backend_request; a lasting failure is logged here */
     struct cache_extent extents[2];
-    bool missed;    /* it waited for the store */
-    bool requested; /* and nothing had asked for the bytes before */
+    bool missed;    /* it waited for the store or another member */
+    bool requested; /* and nothing had asked for the bytes before, as far as is known here */
     bool first_use; /* as for cache_hold */
 
     /* The cache's own. */
@@ -104,11 +114,12 @@ struct cache_fetch {
     uint64_t offset; /* a multiple of RANGE_SIZE */
     enum fetch_mode {
         FETCH_PASSING, /* wanted once, and soon: take any room */
-        FETCH_KEEP,    /* only if it can be kept; else -ENOSPC */
+        FETCH_KEEP,    /* only if it can be kept; else -ENOSPC. In a cluster, its owner keeps it. */
         FETCH_PIN,
     } mode;
     nanos idle_since; /* on clock_now: it may displace what has been unused since then; 0 for nothing */
     void (*done)(struct cache_fetch *fetch);
+    bool for_member; /* another member asks, so keep it here whoever owns it */
 
     int err;
     struct error reason;
@@ -121,6 +132,11 @@ struct cache_fetch {
 
 /* Returns true if it is finished at once, and then `done` does not run. */
 bool cache_fetch(struct cache *cache, const struct cache_object *object, struct cache_fetch *fetch);
+
+/* Whether this server owns the range at `offset`, and how many of the object's bytes it owns. Outside a
+ * cluster it owns everything. */
+bool cache_owns(const struct cache_object *object, uint64_t offset);
+uint64_t cache_share(const struct cache_object *object);
 
 /* Whether that many more bytes would be kept, at the cost of what has been unused since `idle_since`. */
 bool cache_could_keep(struct cache *cache, uint64_t bytes, nanos idle_since);

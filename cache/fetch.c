@@ -1,5 +1,5 @@
 /* Whole ranges and objects: fetching them ahead of any reader, measuring them and dropping them. */
-#include "cache/internal.h"
+#include "cache/fill.h"
 
 #include <errno.h>
 
@@ -13,7 +13,7 @@ static uint64_t chunks_until(const struct cache_object *object, uint64_t end)
 bool cache_read_ahead(struct cache *cache, const struct cache_object *object, uint64_t offset, uint64_t len)
 {
     return fill_request(cache, object, offset / CHUNK_SIZE, chunks_until(object, offset + len),
-                        (struct fill_terms){ URGENT_AHEAD, FETCH_PASSING, 0 }) > 0;
+                        (struct fill_terms){ URGENT_AHEAD, .mode = FETCH_PASSING }) > 0;
 }
 
 static int no_room(struct cache_fetch *fetch)
@@ -58,14 +58,29 @@ static bool claim_stored(struct cache *cache, const struct cache_object *object,
            evict_could_keep(cache, absent, MAX(proven, terms.idle_since));
 }
 
+static bool all_stored(struct cache *cache, const struct cache_object *object, uint64_t first, uint64_t end)
+{
+    while (first < end && stored_find(cache, chunk_key_at(object, first)).segment)
+        first++;
+    return first == end;
+}
+
 bool cache_fetch(struct cache *cache, const struct cache_object *object, struct cache_fetch *fetch)
 {
     uint64_t first = fetch->offset / CHUNK_SIZE, end = chunks_until(object, fetch->offset + RANGE_SIZE);
-    struct fill_terms terms = { URGENT_NOT, fetch->mode, tick_at(cache, fetch->idle_since) };
+    struct fill_terms terms = { URGENT_NOT, fetch->mode, tick_at(cache, fetch->idle_since),
+                                fetch->for_member };
+    struct owner owner;
 
     fetch->err = 0;
     fetch->waiting = 0;
     fetch->requested = false;
+    if (fetch->mode == FETCH_KEEP && !fetch->for_member && owned_elsewhere(object, first, &owner)) {
+        fetch->requested = !owner.cache_only && !all_stored(cache, object, first, end);
+        if (fetch->requested)
+            delegate_fetch(object, &owner, fetch);
+        return !fetch->requested;
+    }
     if (!claim_stored(cache, object, first, end, terms)) {
         fetch->err = no_room(fetch);
         return true;
@@ -77,6 +92,21 @@ bool cache_fetch(struct cache *cache, const struct cache_object *object, struct 
         fetch->waiting += fill_wait(cache, chunk_key_at(object, chunk), terms, wait);
     }
     return fetch->waiting == 0;
+}
+
+bool cache_owns(const struct cache_object *object, uint64_t offset)
+{
+    return !owned_elsewhere(object, offset / CHUNK_SIZE, NULL);
+}
+
+uint64_t cache_share(const struct cache_object *object)
+{
+    uint64_t bytes = object->size;
+
+    for (uint64_t offset = 0; object->origin->team && offset < object->size; offset += RANGE_SIZE)
+        if (!cache_owns(object, offset))
+            bytes -= MIN(RANGE_SIZE, object->size - offset);
+    return bytes;
 }
 
 bool cache_could_keep(struct cache *cache, uint64_t bytes, nanos idle_since)
@@ -100,7 +130,7 @@ uint64_t cache_pin_held(struct cache *cache, const struct cache_object *object)
 
     for (uint64_t chunk = 0; chunk < chunks_until(object, object->size); chunk++) {
         struct stored stored = stored_find(cache, chunk_key_at(object, chunk));
-        if (stored.segment && stored.segment->class != CLASS_SPARE) {
+        if (stored.segment && stored.segment->class != CLASS_SPARE && !owned_elsewhere(object, chunk, NULL)) {
             stored_set_pinned(cache, stored, true);
             bytes += slot_len(stored.slot);
         }

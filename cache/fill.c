@@ -3,9 +3,11 @@
  * A chunk on its way is an `incoming`, shared by all who want it. Neighbours form a fill, which is one GET.
  * A fill waits in its origin's queue; its bytes are gathered, a chunk at a time, on the back end's thread;
  * each full chunk comes to the core loop, is given a place, is written, and wakes its waiters. If the GET
- * fails, the chunks that had not arrived fail with it. */
+ * fails, the chunks that had not arrived fail with it.
+ *
+ * In a cluster, a fill of a range that another member owns goes to borrow.c first. */
 #define OPENSSL_API_COMPAT 10101 /* the plain SHA-256 calls allocate nothing, and every READ makes them */
-#include "cache/internal.h"
+#include "cache/fill.h"
 
 #include <errno.h>
 #include <openssl/sha.h>
@@ -15,63 +17,27 @@
 #include "base/counters.h"
 #include "base/log.h"
 
-enum {
-    RANGE_CHUNKS = RANGE_SIZE / CHUNK_SIZE,
-    GETS_MAX = 512,
-    WINDOW_MAX = 256,
-    WINDOW_LOCAL = 8,
-    WINDOW_MIN = 2
-};
+enum { GETS_MAX = 512, WINDOW_MAX = 256, WINDOW_LOCAL = 8, WINDOW_MIN = 2 };
 #define SPECULATIVE_BYTES_MAX (40 * RANGE_SIZE)
 #define BUFFERED_MAX (64 * MIB) /* past it, speculative GETs are not read from */
 #define BUFFERED_URGENT_MAX (80 * MIB)
 #define BUFFERED_OWN (2 * MIB) /* what an origin may always have, however others hog */
 #define BACK_OFF_INTERVAL (250 * MILLISECOND)
-
-struct origin {
-    struct cache *cache;
-    struct backend *backend;
-    uint8_t scope_digest[SHA256_DIGEST_LENGTH];
-    struct list queued[URGENCY_COUNT], running;
-    size_t speculative;
-    uint64_t speculative_bytes;
-    size_t incoming_count;
-    _Atomic uint64_t buffered;
-    bool cancelled;
-
-    double window;
-    unsigned throttles_seen;
-    nanos backed_off_at;
-};
-
-struct incoming {
-    struct table_link by_key;
-    struct origin *origin;
-    struct fill *fill; /* until it has arrived */
-    struct list waits;
-    struct fill_terms terms;
-    bool promised, asked_for;
-    char *bytes;
-    struct task arrival;
-    struct append append;
-};
-
-struct fill {
-    struct backend_get get;
-    struct link link;
-    struct origin *origin;
-    enum urgency urgency;
-    bool started, speculative;
-    atomic_bool awaited;
-    size_t count;
-    struct incoming *chunks[RANGE_CHUNKS];
-    size_t arrived, gathered; /* the back end's, until the GET is done */
-    struct cache_object object;
-};
+#define COLD_FOR (10 * SECOND)
 
 static unsigned window_max(const struct origin *origin)
 {
     return origin->backend->is_local ? WINDOW_LOCAL : WINDOW_MAX;
+}
+
+static void join(void *origin)
+{
+    origin_join(origin);
+}
+
+static void leave(void *origin)
+{
+    origin_leave(origin);
 }
 
 struct origin *origin_open(struct cache *cache, struct backend *backend)
@@ -82,16 +48,20 @@ struct origin *origin_open(struct cache *cache, struct backend *backend)
     origin->backend = backend;
     origin->window = window_max(origin);
     SHA256((const uint8_t *)backend->scope, strlen(backend->scope), origin->scope_digest);
+    origin->cold_at = clock_now();
+    loop_call(cache->core, join, origin);
     return origin;
 }
 
 bool origin_busy(const struct origin *origin)
 {
-    return origin->incoming_count || origin->running.len;
+    return origin->incoming_count || origin->traffic[FROM_STORE].running.len ||
+           origin->traffic[FROM_OWNER].running.len || origin->delegations.len || origin->loans;
 }
 
 void origin_close(struct origin **origin)
 {
+    loop_call((*origin)->cache->core, leave, *origin);
     free(*origin);
     *origin = NULL;
 }
@@ -146,6 +116,21 @@ bool fill_is_incoming(const struct cache *cache, struct chunk_key key)
     return find_incoming(cache, key) != NULL;
 }
 
+bool fill_is_cold(const struct origin *origin)
+{
+    return clock_now() - origin->cold_at < COLD_FOR;
+}
+
+static void drop_buffer(struct incoming *incoming)
+{
+    if (!incoming->bytes)
+        return;
+    free(incoming->bytes);
+    incoming->bytes = NULL;
+    incoming->origin->buffered -= incoming->append.len;
+    incoming->origin->cache->buffered -= incoming->append.len;
+}
+
 static void set_promised(struct incoming *incoming, bool promised)
 {
     if (promised != incoming->promised)
@@ -160,11 +145,7 @@ static void finish(struct incoming *incoming, int err, const char *reason, const
 
     table_remove(&origin->cache->incoming, &incoming->by_key);
     set_promised(incoming, false);
-    if (incoming->bytes) {
-        free(incoming->bytes);
-        origin->buffered -= incoming->append.len;
-        origin->cache->buffered -= incoming->append.len;
-    }
+    drop_buffer(incoming);
     for (struct chunk_wait *wait; (wait = list_pop(&incoming->waits, struct chunk_wait, link));) {
         wait->incoming = NULL;
         wait->arrived(wait, err, reason, extent, kept);
@@ -184,14 +165,15 @@ static void chunk_stored(struct append *append)
         return;
     }
     bool pinned = incoming->terms.mode == FETCH_PIN && segment->class != CLASS_SPARE && !segment->retired;
-    bool ahead = incoming->terms.urgency != URGENT_READ || incoming->asked_for;
-    if (ahead)
+    bool lent = incoming->terms.for_member && incoming->terms.urgency != URGENT_NOT;
+    bool unread = (lent || incoming->terms.urgency != URGENT_READ) && !incoming->asked_for;
+    if (!lent && (unread || incoming->asked_for))
         counter_add(prefetch_bytes, append->len);
-    if (incoming->asked_for)
+    if (!lent && incoming->asked_for)
         counter_add(prefetch_used_bytes, append->len);
     if (!segment->retired)
         stored_publish(cache, append->stored,
-                       (pinned ? SLOT_PINNED : 0) | (ahead && !incoming->asked_for ? SLOT_UNREAD : 0),
+                       (pinned ? SLOT_PINNED : 0) | (unread ? SLOT_UNREAD : 0) | (lent ? SLOT_LENT : 0),
                        tick_now(cache));
     finish(incoming, 0, NULL, &(struct cache_extent){ append->file, append->place.offset, append->len },
            pinned || (segment->class == CLASS_KEPT && !segment->retired));
@@ -206,9 +188,10 @@ static void chunk_arrived(struct task *task)
 
     incoming->fill = NULL;
     set_promised(incoming, false);
-    bool keep = evict_to_keep(cache, append->len, MAX(proven, incoming->terms.idle_since),
-                              incoming->terms.mode == FETCH_PIN);
-    if (!keep)
+    bool ours = !incoming->borrowed || incoming->terms.mode != FETCH_PASSING;
+    bool keep = ours && evict_to_keep(cache, append->len, MAX(proven, incoming->terms.idle_since),
+                                      incoming->terms.mode == FETCH_PIN);
+    if (ours && !keep)
         ghosts_note(&cache->ghosts, append->key.high, tick_now(cache), cache->index.len);
     append->bytes = incoming->bytes;
     append->done = chunk_stored;
@@ -228,6 +211,34 @@ static bool take_buffer(struct fill *fill, struct incoming *incoming)
     return true;
 }
 
+size_t fill_gather(struct fill *fill, const void *bytes, size_t len)
+{
+    struct incoming *incoming = fill->chunks[fill->arrived];
+
+    if (!incoming->bytes && !take_buffer(fill, incoming))
+        return 0;
+    len = MIN(len, incoming->append.len - fill->gathered);
+    memcpy(incoming->bytes + fill->gathered, bytes, len);
+    fill->gathered += len;
+    return len;
+}
+
+void fill_drop_gathered(struct fill *fill)
+{
+    if (fill->arrived < fill->count)
+        drop_buffer(fill->chunks[fill->arrived]);
+    fill->gathered = 0;
+}
+
+void fill_keep_borrowed(struct fill *fill)
+{
+    struct incoming *incoming = fill->chunks[fill->arrived++];
+
+    fill->gathered = 0;
+    incoming->borrowed = true;
+    chunk_arrived(&incoming->arrival);
+}
+
 /* On the back end's thread. It pauses only between chunks, so a paused GET holds no memory. */
 static size_t gather(struct backend_get *get, const void *bytes, size_t len)
 {
@@ -236,12 +247,10 @@ static size_t gather(struct backend_get *get, const void *bytes, size_t len)
 
     while (taken < len && fill->arrived < fill->count) {
         struct incoming *incoming = fill->chunks[fill->arrived];
-        if (!incoming->bytes && !take_buffer(fill, incoming))
+        size_t part = fill_gather(fill, (const char *)bytes + taken, len - taken);
+        if (!part)
             break;
-        size_t part = MIN(len - taken, incoming->append.len - fill->gathered);
-        memcpy(incoming->bytes + fill->gathered, (const char *)bytes + taken, part);
         taken += part;
-        fill->gathered += part;
         if (fill->gathered == incoming->append.len) {
             fill->gathered = 0;
             fill->arrived++;
@@ -268,17 +277,64 @@ static void adapt_window(struct origin *origin)
 
 static void start_queued(struct origin *origin);
 
+/* Take it out of its queue, or out of those that run. */
+static void leave_route(struct fill *fill)
+{
+    struct traffic *traffic = &fill->origin->traffic[fill->route];
+
+    list_remove(fill->started ? &traffic->running : &traffic->queued[fill->urgency], &fill->link);
+    if (fill->speculative) {
+        traffic->speculative--;
+        traffic->speculative_bytes -= fill->get.len;
+    }
+    fill->started = fill->speculative = false;
+}
+
+static void enter_route(struct fill *fill, enum route route)
+{
+    fill->route = route;
+    list_append(&fill->origin->traffic[route].queued[fill->urgency], &fill->link);
+    if (route == FROM_STORE)
+        fill->origin->cold_at = clock_now();
+}
+
+static void fill_free(struct fill *fill)
+{
+    cache_object_free(&fill->object);
+    free(fill);
+}
+
+static void turn_to_store(struct fill *fill)
+{
+    leave_route(fill);
+    if (fill->arrived == fill->count) {
+        fill_free(fill);
+        return;
+    }
+    fill->get.offset += fill->arrived * CHUNK_SIZE;
+    fill->get.len -= fill->arrived * CHUNK_SIZE;
+    if (fill->awaited)
+        fill->urgency = URGENT_READ;
+    for (size_t i = fill->arrived; i < fill->count; i++)
+        set_promised(fill->chunks[i], true);
+    enter_route(fill, FROM_STORE);
+}
+
+void fill_borrowing_over(struct fill *fill)
+{
+    struct origin *origin = fill->origin;
+
+    turn_to_store(fill);
+    start_queued(origin);
+}
+
 static void get_done(struct backend_request *request)
 {
     struct fill *fill = container_of(request, struct fill, get.request);
     struct origin *origin = fill->origin;
     int err = request->err == -ECANCELED ? -EAGAIN : request->err ? request->err : -EIO;
 
-    list_remove(&origin->running, &fill->link);
-    if (fill->speculative) {
-        origin->speculative--;
-        origin->speculative_bytes -= fill->get.len;
-    }
+    leave_route(fill);
     adapt_window(origin);
     if (request->err && request->err != -ECANCELED && err != -ESTALE && err != -ENOENT)
         log_warn_limited("cannot read %s/%s: %s", origin->backend->url, fill->object.key,
@@ -287,8 +343,7 @@ static void get_done(struct backend_request *request)
         fill->chunks[i]->fill = NULL;
     for (size_t i = fill->arrived; i < fill->count; i++)
         finish(fill->chunks[i], err, request->reason.text, NULL, false);
-    cache_object_free(&fill->object);
-    free(fill);
+    fill_free(fill);
     start_queued(origin);
 }
 
@@ -300,54 +355,67 @@ static void get_cancelled(struct task *task)
     get_done(request);
 }
 
-static bool may_start(const struct origin *origin, enum urgency urgency)
+static bool may_start(const struct origin *origin, const struct traffic *traffic, enum urgency urgency)
 {
     if (origin->cancelled)
         return true;
-    if (origin->running.len >= GETS_MAX)
+    if (traffic->running.len >= GETS_MAX)
         return false;
 
     /* Readahead has a reader close behind it, so some gets past a window full of prefetch. */
     size_t window = origin_window(origin) + (urgency == URGENT_AHEAD ? origin_window(origin) / 8 : 0);
     return urgency == URGENT_READ ||
-           (origin->speculative < window && origin->speculative_bytes < SPECULATIVE_BYTES_MAX);
+           (traffic->speculative < window && traffic->speculative_bytes < SPECULATIVE_BYTES_MAX);
+}
+
+static void start_fill(struct traffic *traffic, struct fill *fill)
+{
+    struct origin *origin = fill->origin;
+
+    list_append(&traffic->running, &fill->link);
+    fill->started = true;
+    fill->speculative = fill->urgency != URGENT_READ;
+    if (fill->speculative) {
+        traffic->speculative++;
+        traffic->speculative_bytes += fill->get.len;
+    }
+    if (fill->route == FROM_OWNER)
+        borrow_start(fill);
+    else if (origin->cancelled)
+        loop_post(origin->cache->core, &fill->get.request.task, get_cancelled);
+    else
+        backend_get(origin->backend, &fill->get);
 }
 
 static void start_queued(struct origin *origin)
 {
-    for (enum urgency urgency = 0; urgency < URGENCY_COUNT; urgency++) {
-        while (origin->queued[urgency].len && may_start(origin, urgency)) {
-            struct fill *fill = list_pop(&origin->queued[urgency], struct fill, link);
-            list_append(&origin->running, &fill->link);
-            fill->started = true;
-            fill->speculative = urgency != URGENT_READ;
-            if (fill->speculative) {
-                origin->speculative++;
-                origin->speculative_bytes += fill->get.len;
-            }
-            if (origin->cancelled)
-                loop_post(origin->cache->core, &fill->get.request.task, get_cancelled);
-            else
-                backend_get(origin->backend, &fill->get);
-        }
-    }
+    for (struct traffic *traffic = origin->traffic; traffic < origin->traffic + ROUTE_COUNT; traffic++)
+        for (enum urgency urgency = 0; urgency < URGENCY_COUNT; urgency++)
+            while (traffic->queued[urgency].len && may_start(origin, traffic, urgency))
+                start_fill(traffic, list_pop(&traffic->queued[urgency], struct fill, link));
 }
 
 void origin_cancel(struct origin *origin)
 {
     origin->cancelled = true;
-    list_each (fill, &origin->running, struct fill, link)
+    origin_leave(origin);
+    delegations_cancel(origin);
+    list_each (fill, &origin->traffic[FROM_OWNER].running, struct fill, link)
+        borrow_stop(fill);
+    list_each (fill, &origin->traffic[FROM_STORE].running, struct fill, link)
         backend_cancel(&fill->get.request);
     start_queued(origin);
 }
 
-static struct fill *fill_new(const struct cache_object *object, uint64_t chunk, enum urgency urgency)
+static struct fill *fill_new(const struct cache_object *object, uint64_t chunk, struct fill_terms terms)
 {
     struct fill *fill = xcalloc(1, sizeof *fill);
+    bool borrow = terms.mode == FETCH_PASSING && !terms.for_member && owned_elsewhere(object, chunk, NULL);
 
     fill->origin = object->origin;
-    fill->urgency = urgency;
-    fill->awaited = urgency == URGENT_READ;
+    fill->first_chunk = chunk;
+    fill->urgency = terms.urgency;
+    fill->awaited = terms.urgency == URGENT_READ;
     fill->get.request.done = get_done;
     fill->object = cache_object_copy(object);
     fill->get.key = fill->object.key;
@@ -356,7 +424,7 @@ static struct fill *fill_new(const struct cache_object *object, uint64_t chunk, 
     fill->get.object_size = object->size;
     fill->get.offset = chunk * CHUNK_SIZE;
     fill->get.data = gather;
-    list_append(&fill->origin->queued[urgency], &fill->link);
+    enter_route(fill, borrow ? FROM_OWNER : FROM_STORE);
     return fill;
 }
 
@@ -370,10 +438,23 @@ static void fill_add(struct fill *fill, struct chunk_key key, uint32_t len, stru
     incoming->append.key = key;
     incoming->append.len = len;
     table_add(&fill->origin->cache->incoming, &incoming->by_key, key.high);
-    set_promised(incoming, true);
+    set_promised(incoming, fill->route == FROM_STORE);
     fill->origin->incoming_count++;
     fill->chunks[fill->count++] = incoming;
     fill->get.len += len;
+}
+
+/* The member that we are asking may be the one that is asking us. */
+static void stop_borrowing(struct fill *fill)
+{
+    if (!fill || fill->route != FROM_OWNER)
+        return;
+    struct origin *origin = fill->origin;
+    if (fill->started)
+        borrow_stop(fill);
+    else
+        turn_to_store(fill);
+    start_queued(origin);
 }
 
 unsigned fill_request(struct cache *cache, const struct cache_object *object, uint64_t first_chunk,
@@ -382,6 +463,11 @@ unsigned fill_request(struct cache *cache, const struct cache_object *object, ui
     struct fill *fill = NULL;
     unsigned gets = 0;
 
+    for (uint64_t chunk = first_chunk; terms.for_member && chunk < end_chunk; chunk++) {
+        struct incoming *incoming = find_incoming(cache, chunk_key_at(object, chunk));
+        if (incoming)
+            stop_borrowing(incoming->fill);
+    }
     for (uint64_t chunk = first_chunk; chunk < end_chunk; chunk++) {
         struct chunk_key key = chunk_key_at(object, chunk);
         if (stored_find(cache, key).segment || find_incoming(cache, key)) {
@@ -389,7 +475,7 @@ unsigned fill_request(struct cache *cache, const struct cache_object *object, ui
             continue;
         }
         if (!fill || chunk % RANGE_CHUNKS == 0) {
-            fill = fill_new(object, chunk, terms.urgency);
+            fill = fill_new(object, chunk, terms);
             gets++;
         }
         fill_add(fill, key, chunk_len_at(object, chunk), terms);
@@ -406,9 +492,9 @@ static void hurry(struct fill *fill, enum urgency urgency)
         fill->awaited = true;
     if (fill->started || fill->urgency <= urgency)
         return;
-    list_remove(&origin->queued[fill->urgency], &fill->link);
-    list_append(&origin->queued[urgency], &fill->link);
+    leave_route(fill);
     fill->urgency = urgency;
+    enter_route(fill, fill->route);
     start_queued(origin);
 }
 
@@ -420,7 +506,8 @@ bool fill_wait(struct cache *cache, struct chunk_key key, struct fill_terms term
         return false;
     wait->incoming = incoming;
     list_append(&incoming->waits, &wait->link);
-    incoming->asked_for |= terms.urgency == URGENT_READ && incoming->terms.urgency != URGENT_READ;
+    incoming->asked_for |= terms.urgency == URGENT_READ && !terms.for_member &&
+                           (incoming->terms.urgency != URGENT_READ || incoming->terms.for_member);
     incoming->terms.mode = MAX(incoming->terms.mode, terms.mode);
     incoming->terms.idle_since = MAX(incoming->terms.idle_since, terms.idle_since);
     if (incoming->fill)

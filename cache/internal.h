@@ -12,7 +12,7 @@
 
 enum segment_class {
     CLASS_KEPT,      /* stays until something has proved to be worth more */
-    CLASS_PROBATION, /* a small queue for the rest */
+    CLASS_PROBATION, /* a queue for the rest and for borrowed chunks: small, plus what is not kept */
     CLASS_SPARE,     /* the same in memory, for when no disk works */
     CLASS_COUNT,
 };
@@ -24,6 +24,7 @@ enum slot_bits {
     SLOT_UNREAD = 1 << 23,     /* fetched ahead, and not yet asked for */
     SLOT_PINNED = 1 << 24,
     SLOT_DOUBTED = 1 << 25, /* pinned, but not yet asked for in this round of marking */
+    SLOT_LENT = 1 << 26,    /* unread only here: another member wanted it */
 };
 
 struct slot {
@@ -104,6 +105,9 @@ struct cache {
     struct timer housekeeping;
     bool closing;
 
+    struct cluster *cluster; /* or NULL */
+    struct list pooled;      /* the origins that have a team */
+
     struct table incoming;
     _Atomic uint64_t buffered; /* bytes between the network and the disks */
 };
@@ -119,6 +123,15 @@ static inline tick tick_at(const struct cache *cache, nanos time)
 static inline tick tick_now(const struct cache *cache)
 {
     return tick_at(cache, clock_now());
+}
+
+/* Probation has the use of the room for kept data, until that is needed. */
+static inline uint64_t class_limit(const struct cache *cache, enum segment_class class)
+{
+    const struct class *kept = &cache->classes[CLASS_KEPT];
+
+    return cache->classes[class].limit +
+           (class == CLASS_PROBATION ? kept->limit - MIN(kept->limit, kept->bytes) : 0);
 }
 
 static inline uint32_t slot_len(const struct slot *slot)
@@ -222,6 +235,7 @@ struct fill_terms {
     enum urgency urgency;
     enum fetch_mode mode;
     tick idle_since;
+    bool for_member; /* so it must not depend on any other member */
 };
 
 /* Fetch those of the chunks that are neither stored nor on their way. Returns how many GETs that takes. */
@@ -231,4 +245,7 @@ unsigned fill_request(struct cache *cache, const struct cache_object *object, ui
 /* Queue for a chunk, if it is on its way, and hurry it to `terms`. */
 bool fill_wait(struct cache *cache, struct chunk_key key, struct fill_terms terms, struct chunk_wait *wait);
 void fill_unwait(struct chunk_wait *wait);
+
+/* Whether misses are going to the store, rather than ending in other members' caches. */
+bool fill_is_cold(const struct origin *origin);
 bool fill_is_incoming(const struct cache *cache, struct chunk_key key);

@@ -76,8 +76,9 @@ static int by_last_use(const void *a, const void *b)
     return (left->serial > right->serial) - (left->serial < right->serial);
 }
 
-static void trim_class(struct cache *cache, struct class *class, bool may_delete)
+static void trim_class(struct cache *cache, enum segment_class class_id, bool may_delete)
 {
+    struct class *class = &cache->classes[class_id];
     size_t count = class->segments.len;
     struct segment **order = xcalloc(count, sizeof(struct segment *));
 
@@ -85,7 +86,7 @@ static void trim_class(struct cache *cache, struct class *class, bool may_delete
         order[i] = list_pop(&class->segments, struct segment, in_class);
     qsort(order, count, sizeof(struct segment *), by_last_use);
     for (size_t i = 0; i < count; i++) {
-        if (!may_delete || class->bytes <= class->limit) {
+        if (!may_delete || class->bytes <= class_limit(cache, class_id)) {
             list_append(&class->segments, &order[i]->in_class);
             continue;
         }
@@ -102,8 +103,8 @@ static void trim_class(struct cache *cache, struct class *class, bool may_delete
 
 void load_trim(struct cache *cache)
 {
-    trim_class(cache, &cache->classes[CLASS_KEPT], !cache->frozen);
-    trim_class(cache, &cache->classes[CLASS_PROBATION], true);
+    trim_class(cache, CLASS_KEPT, !cache->frozen);
+    trim_class(cache, CLASS_PROBATION, true);
 }
 
 struct load {

@@ -1,14 +1,16 @@
 libbucketnfs_a_SOURCES += \
 	cache/append.c \
+	cache/borrow.c \
 	cache/cache.c cache/cache.h \
 	cache/config.h \
 	cache/evict.c \
 	cache/extent.h \
 	cache/fetch.c \
-	cache/fill.c \
+	cache/fill.c cache/fill.h \
 	cache/ghosts.c cache/ghosts.h \
 	cache/index.c cache/index.h \
 	cache/internal.h \
+	cache/lend.c \
 	cache/load.c \
 	cache/read.c \
 	cache/segment_file.c cache/segment_file.h \

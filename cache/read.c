@@ -30,15 +30,20 @@ static struct part part_of(const struct cache_object *object, uint64_t offset, u
     return which == 0 ? (struct part){ key, within, first_len } : (struct part){ key, 0, len - first_len };
 }
 
+/* Another member's read leaves the first use to our own readers, whose readahead goes by it. */
 static void note_read(struct cache *cache, struct stored stored, bool *first_use)
 {
     struct slot *slot = stored.slot;
 
     stored_touch(cache, stored);
-    if ((slot->bits & SLOT_UNREAD) && (atomic_fetch_and(&slot->bits, ~(uint32_t)SLOT_UNREAD) & SLOT_UNREAD)) {
+    if (!(slot->bits & SLOT_UNREAD))
+        return;
+    uint32_t before = first_use ? atomic_fetch_and(&slot->bits, ~(uint32_t)SLOT_UNREAD)
+                                : atomic_fetch_or(&slot->bits, SLOT_LENT);
+    if ((before & (SLOT_UNREAD | SLOT_LENT)) == SLOT_UNREAD)
         counter_add(prefetch_used_bytes, slot_len(slot));
+    if (first_use && (before & SLOT_UNREAD))
         *first_use = true;
-    }
 }
 
 static bool covers(struct stored stored, struct part part)
@@ -168,7 +173,7 @@ static void warmed(struct job *job)
             segment_adopt_file(cache, segment, warming->file);
         if (warming->verify)
             stored.slot->bits &= ~(uint32_t)SLOT_UNVERIFIED;
-        note_read(cache, stored, &read->first_use);
+        note_read(cache, stored, read->for_member ? NULL : &read->first_use);
         take_part(read, warming->file, warming->place.offset);
     }
     segment_file_unref(&warming->file);
@@ -210,12 +215,13 @@ static void part_arrived(struct chunk_wait *wait, int err, UNUSED const char *re
 
 static void start_fetching(struct cache_read *read, struct part part)
 {
-    struct fill_terms terms = { URGENT_READ, FETCH_PASSING, 0 };
+    struct fill_terms terms = { read->ahead ? URGENT_AHEAD : URGENT_READ, .for_member = read->for_member };
 
     read->missed = true;
     read->wait = (struct chunk_wait){ .owner = read, .arrived = part_arrived };
     read->requested |= fill_request(read->cache, &read->object, read->offset / CHUNK_SIZE + next_part(read),
-                                    (read->offset + read->len - 1) / CHUNK_SIZE + 1, terms) > 0;
+                                    (read->offset + read->len - 1) / CHUNK_SIZE + 1, terms) > 0 &&
+                       fill_is_cold(read->object.origin);
     fill_wait(read->cache, part.key, terms, &read->wait);
 }
 

@@ -117,11 +117,21 @@ uint32_t segment_place_after(uint32_t end, uint32_t len)
     return len >= ALIGNED_FROM ? ROUND_UP(offset, PAGE) : offset;
 }
 
+uint64_t segment_checksum(struct chunk_key key, const void *bytes, uint32_t len)
+{
+    return XXH3_64bits_withSeed(bytes, len, XXH3_64bits_withSeed(&key, sizeof key, len));
+}
+
+int segment_read_checksum(int fd, uint32_t offset, uint64_t *checksum)
+{
+    return pread_all(fd, checksum, sizeof *checksum,
+                     offset - sizeof(struct header) + offsetof(struct header, checksum));
+}
+
 static struct header header_for(const struct chunk_place *place, const void *bytes)
 {
-    uint64_t seed = XXH3_64bits_withSeed(&place->key, sizeof place->key, place->len);
     return (struct header){ CHUNK_MAGIC, place->len, place->key,
-                            XXH3_64bits_withSeed(bytes, place->len, seed) };
+                            segment_checksum(place->key, bytes, place->len) };
 }
 
 int segment_write_chunk(int fd, const struct chunk_place *place, const void *bytes)

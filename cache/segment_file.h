@@ -41,6 +41,11 @@ void segment_file_attach(struct segment_file *file, int fd);
 /* Where the bytes of a chunk go when the segment ends at `end`. */
 uint32_t segment_place_after(uint32_t end, uint32_t len);
 
+uint64_t segment_checksum(struct chunk_key key, const void *bytes, uint32_t len);
+
+/* The checksum that was stored with the chunk whose bytes are at `offset`. */
+int segment_read_checksum(int fd, uint32_t offset, uint64_t *checksum);
+
 int segment_write_chunk(int fd, const struct chunk_place *place, const void *bytes);
 
 /* `out` takes place->len bytes. -EBADMSG if they are not what was written. */

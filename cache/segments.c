@@ -55,7 +55,7 @@ void stored_forget(struct cache *cache, struct stored stored)
     brlock_write_begin(&cache->lock);
     index_remove(&cache->index, stored.slot->key.high, ref_of(stored));
     brlock_write_end(&cache->lock);
-    if (atomic_fetch_and(&stored.slot->bits, SLOT_LEN) & SLOT_UNREAD)
+    if ((atomic_fetch_and(&stored.slot->bits, SLOT_LEN) & (SLOT_UNREAD | SLOT_LENT)) == SLOT_UNREAD)
         counter_add(prefetch_wasted_bytes, slot_len(stored.slot));
     may_be_colder(cache, stored.segment);
 }
@@ -66,7 +66,7 @@ void stored_publish(struct cache *cache, struct stored stored, uint32_t bits, ti
 
     brlock_write_begin(&cache->lock);
     if (twin.segment) {
-        bits |= twin.slot->bits & (SLOT_PINNED | SLOT_DOUBTED | SLOT_UNREAD);
+        bits |= twin.slot->bits & (SLOT_PINNED | SLOT_DOUBTED | SLOT_UNREAD | SLOT_LENT);
         twin.slot->bits &= ~(uint32_t)SLOT_UNREAD;
         stored_forget(cache, twin);
     }

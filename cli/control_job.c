@@ -9,7 +9,7 @@
 #include "base/units.h"
 #include "cli/control.h"
 #include "cli/path_list.h"
-#include "fs/job.h"
+#include "service/job.h"
 
 #define REPORT_EVERY (200 * MILLISECOND)
 
@@ -26,7 +26,7 @@ struct share {
     uint64_t export_id;
     struct buf paths; /* each with its NUL */
     size_t path_count;
-    struct fs_job *job;
+    struct service_job *job;
     struct fs_progress progress;
 };
 
@@ -119,7 +119,7 @@ static void start_share(struct work *work, struct share *share)
     for (size_t i = 0; i < share->path_count; i++, path += strlen(path) + 1)
         paths[i] = path;
     share->job =
-        fs_job_start(service_fs(work->call->service), share->export_id, work->kind, paths, share->path_count);
+        service_job_start(work->call->service, share->export_id, work->kind, paths, share->path_count);
     free(paths);
     buf_free(&share->paths);
 }
@@ -134,7 +134,7 @@ static struct fs_progress advance(struct work *work)
         const struct fs_progress *own = &share->progress;
         nanos left = deadline - clock_now();
         if (!own->finished)
-            fs_job_wait(share->job, MAX(left, 0), &share->progress);
+            service_job_wait(share->job, MAX(left, 0), &share->progress);
         sum.finished &= own->finished;
         sum.all_found &= own->all_found;
         sum.files_found += own->files_found;
@@ -211,7 +211,7 @@ int control_job(struct control_call *call)
         err = follow(&work);
     for (size_t i = 0; i < work.share_count; i++) {
         if (work.shares[i].job)
-            fs_job_end(&work.shares[i].job);
+            service_job_end(&work.shares[i].job);
         buf_free(&work.shares[i].paths);
     }
     free(work.shares);

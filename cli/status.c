@@ -103,6 +103,29 @@ static void print_store(const json_t *status)
         field_size(counters, "store_sent_bytes"));
 }
 
+static void print_cluster(const json_t *status)
+{
+    const json_t *cluster = json_object_get(status, "cluster"),
+                 *counters = json_object_get(status, "counters");
+
+    if (!cluster)
+        return;
+    heading("Cluster");
+    say("  %s%s%s", field_text(cluster, "url"), *field_text(cluster, "trouble") ? "  NOT REACHABLE: " : "",
+        field_text(cluster, "trouble"));
+    field_each (member, cluster, "members")
+        say("  member: %s  cache: %s, sources: %llu%s%s", field_text(member, "address"),
+            field_size(member, "cache_size_bytes"), field_count(member, "sources"),
+            field_is(member, "self")        ? ", this one"
+            : field_is(member, "reachable") ? ""
+                                            : ", LEFT OUT: ",
+            field_text(member, "trouble"));
+    say("  data: %s received, %s sent", field_size(counters, "peer_received_bytes"),
+        field_size(counters, "peer_sent_bytes"));
+    say("  requests: %llu sent, %llu failed; %llu refused here", field_count(counters, "peer_requests"),
+        field_count(counters, "peer_errors"), field_count(counters, "peer_requests_refused"));
+}
+
 static void print_clients(const json_t *status)
 {
     heading(has_any(status, "clients") ? "Clients" : "Clients: none");
@@ -143,7 +166,8 @@ static void print_path(const json_t *status)
 }
 
 static void (*const sections[])(const json_t *status) = {
-    print_server, print_sources, print_cache, print_store, print_clients, print_waiting, print_errors,
+    print_server,  print_sources, print_cache,   print_store,
+    print_cluster, print_clients, print_waiting, print_errors,
 };
 
 /* Add "path" to the status, and return the exit status. */

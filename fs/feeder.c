@@ -100,7 +100,10 @@ static void feed(struct feeder *feeder)
             feeder_resume(feeder);
         if (turn == RANGES_A_TURN || !has_room(feeder))
             return;
-        fetch_range(feeder, file);
+        if (feeder->own_share && !cache_owns(&file->object, file->next_offset))
+            file->next_offset += RANGE_SIZE;
+        else
+            fetch_range(feeder, file);
     }
     feeder->current = NULL;
     if (file)

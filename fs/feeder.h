@@ -15,6 +15,7 @@ struct feeder {
     void (*fetched)(struct feeder *feeder, uint64_t bytes);
     void (*file_done)(struct feeder *feeder, const struct cache_object *file, int err, const char *reason);
     void (*ready)(struct feeder *feeder); /* it can take a file, or has gone idle */
+    bool own_share;                       /* pass over the ranges that other members of the cluster own */
 
     /* The feeder's own. */
     struct fed_file *current;

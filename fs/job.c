@@ -159,7 +159,12 @@ static bool count_file(struct tour *tour, const struct dir *dir, const struct en
 
     progress->files_found++;
     progress->bytes_found += entry->size;
-    job->footprint += cache_footprint(entry->size);
+    if (job->kind == FS_JOB_PIN) {
+        uint64_t share =
+            source_of_entry(&source, dir, entry) == 0 ? cache_share(&source.object) : entry->size;
+        job->share += share;
+        job->footprint += cache_footprint(share);
+    }
     if (job->kind == FS_JOB_PRELOAD_METADATA) {
         progress->files_done++;
     } else if (job->kind == FS_JOB_MEASURE && source_of_entry(&source, dir, entry) == 0) {
@@ -240,7 +245,7 @@ void job_file_loaded(struct feeder *feeder, const struct cache_object *file, int
 
     if (!err) {
         job->progress.files_done++;
-        job->footprint_done += cache_footprint(file->size);
+        job->footprint_done += cache_footprint(cache_share(file));
     } else if (err == -ENOSPC) {
         job->out_of_room = true;
         feeder_resume(feeder);
@@ -269,10 +274,13 @@ static void loader_ready(struct feeder *feeder)
 
 void job_load(struct fs_job *job, enum fetch_mode mode)
 {
-    job->feeder = (struct feeder){
-        job->export,          mode, clock_now(), .fetched = job_range_loaded, .file_done = job_file_loaded,
-        .ready = loader_ready
-    };
+    job->feeder = (struct feeder){ job->export,
+                                   mode,
+                                   clock_now(),
+                                   .fetched = job_range_loaded,
+                                   .file_done = job_file_loaded,
+                                   .ready = loader_ready,
+                                   .own_share = true };
     job->loader = (struct tour){ job->export, job->began,    TOUR_WIDTH,         load_file,
                                  NULL,        loader_failed, .done = loader_done };
     tour_add_path(&job->loader, job->paths[0]);

@@ -25,7 +25,8 @@ struct fs_job {
     struct tour census, loader;
     struct feeder feeder;
     nanos began;
-    uint64_t footprint, footprint_done; /* in the cache, of what was found and of what is loaded */
+    uint64_t share;                     /* what this server owns of a pin's bytes: outside a cluster, all */
+    uint64_t footprint, footprint_done; /* in the cache, of that share and of what is loaded */
     int missing;                        /* why the path itself was not found */
     bool out_of_room;
     bool marks_pinned; /* the census goes by the listings at hand, and pins what is cached */

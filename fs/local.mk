@@ -38,6 +38,7 @@ libbucketnfs_a_SOURCES += \
 	fs/permission.c fs/permission.h \
 	fs/pins.c \
 	fs/playlist.c \
+	fs/pooling.c fs/pooling.h \
 	fs/prefetch.c fs/prefetch.h \
 	fs/prefetch_internal.h \
 	fs/probe.c \

@@ -123,9 +123,9 @@ static void walk_done(struct fs_job *walk)
     /* After a failure we cannot tell what the pin still covers, so nothing is unpinned this round. */
     pins->doubtful |= pin && met_trouble(walk);
     if (pin)
-        pin->complete = !found->err && found->bytes_done == found->bytes_found;
+        pin->complete = !found->err && found->bytes_done == walk->share;
     if (pin && !found->err && pin->footprint != walk->footprint) {
-        pin->bytes = found->bytes_found;
+        pin->bytes = walk->share;
         pin->footprint = walk->footprint;
         store(pins, pin, false);
     }
@@ -321,14 +321,15 @@ static void pin_counted(struct fs_job *job)
         if (job->footprint > room) {
             job_finish(
                 job, -ENOSPC,
-                "/%s is %s, and the cache of %s has room to pin %s; raise --cache-size, or unpin something",
-                path, size_text(job->progress.bytes_found).text, size_text(cache_size(job->fs->cache)).text,
-                size_text(room).text);
+                "/%s is %s%s, and the cache of %s has room to pin %s; raise --cache-size, or unpin something",
+                path, size_text(job->share).text,
+                job->share < job->progress.bytes_found ? " for this member" : "",
+                size_text(cache_size(job->fs->cache)).text, size_text(room).text);
             return;
         }
         pins->doubtful |= erase_within(pins, store_id, path) && pins->in_round;
         pin = pin_add(pins, store_id, path);
-        pin->bytes = job->progress.bytes_found;
+        pin->bytes = job->share;
         pin->footprint = job->footprint;
         store(pins, pin, false);
     }

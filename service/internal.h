@@ -10,7 +10,8 @@ struct served {
     char *name, *url;
     char *label; /* the alias, else the name, else "/": what fs/ and people call it */
     struct options options;
-    json_t *description; /* or NULL */
+    json_t *description;   /* or NULL */
+    bool has_cluster_pins; /* the other members have been asked for theirs */
 };
 
 struct status_section {
@@ -21,6 +22,8 @@ struct status_section {
 struct service {
     char *state_dir;
     struct fs *fs;
+    struct cluster *cluster; /* or NULL */
+    struct steward *steward; /* in a cluster, until the stop */
     struct address address;
     nanos opened;
     atomic_bool ready;

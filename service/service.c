@@ -3,7 +3,9 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "fs/pooling.h"
 #include "service/internal.h"
+#include "service/steward.h"
 
 static int open_fs(struct service *service, const struct options *options, struct error *error)
 {
@@ -14,6 +16,15 @@ static int open_fs(struct service *service, const struct options *options, struc
         return error_set(error, -ENOENT, "there is no home directory to keep state in: give --state-dir");
     config.state_dir = service->state_dir;
     return fs_open(&config, &service->fs, error);
+}
+
+static int open_cluster(struct service *service, const struct options *options, struct error *error)
+{
+    int err = fs_open_cluster(service->fs, &options->cluster, &service->cluster, error);
+
+    if (!err)
+        service->steward = steward_open(service);
+    return err;
 }
 
 static int open_nfsd(struct service *service, const struct options *options, struct error *error)
@@ -40,6 +51,8 @@ int service_open(const struct options *options, struct service **out, struct err
     service->opened = clock_now();
 
     int err = open_fs(service, options, error);
+    if (!err && options->cluster.url)
+        err = open_cluster(service, options, error);
     if (!err)
         err = open_nfsd(service, options, error);
     if (err)
@@ -50,10 +63,16 @@ int service_open(const struct options *options, struct service **out, struct err
 
 int service_start(struct service *service, struct error *error)
 {
+    int err = service->cluster ? cluster_start(service->cluster, error) : 0;
+
+    if (err)
+        return err;
     fs_ready(service->fs);
+    if (service->steward)
+        steward_start(service->steward);
     service->ready = true; /* before any client can tell */
 
-    int err = nfsd_start(service->nfsd, error);
+    err = nfsd_start(service->nfsd, error);
     if (err)
         service->ready = false;
     return err;
@@ -70,9 +89,18 @@ static void close_nfsd(struct service *service)
         nfsd_close(&nfsd);
 }
 
+static void leave_cluster(struct service *service)
+{
+    if (!service->steward)
+        return;
+    cluster_stop(service->cluster);
+    steward_close(&service->steward);
+}
+
 int service_stop(struct service *service, struct error *error)
 {
     close_nfsd(service);
+    leave_cluster(service);
     return fs_drain(service->fs, error);
 }
 
@@ -81,8 +109,11 @@ void service_close(struct service **closing)
     struct service *service = *closing;
 
     close_nfsd(service);
+    leave_cluster(service);
     if (service->fs)
         fs_close(&service->fs);
+    if (service->cluster)
+        cluster_close(&service->cluster);
     list_each (served, &service->sources, struct served, link)
         served_free(served);
     pthread_mutex_destroy(&service->change_lock);

@@ -3,6 +3,7 @@
 
 #include "base/counters.h"
 #include "base/units.h"
+#include "cluster/cluster.h"
 #include "service/internal.h"
 
 void service_add_status_section(struct service *service, void (*add)(void *context, json_t *status),
@@ -76,6 +77,8 @@ json_t *service_status(struct service *service)
     json_object_set_new(status, "clients", service->nfsd ? nfsd_clients(service->nfsd) : json_array());
     pthread_mutex_unlock(&service->lock);
 
+    if (service->cluster)
+        json_object_set_new(status, "cluster", cluster_status(service->cluster));
     json_object_set_new(status, "hit_ratio", hit_ratio_json());
     json_object_set_new(status, "counters", counters_json());
     json_object_set_new(status, "recent_errors", recent_errors_json());

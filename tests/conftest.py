@@ -11,6 +11,7 @@ import pytest
 pytest.register_assert_rewrite("harness")
 
 from harness import Directory, FakeS3, Guest, Minio, Server, guest as guest_network, system  # noqa: E402
+from harness.cluster import Cluster, Etcd  # noqa: E402
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -173,3 +174,14 @@ def guest_driver(request, guest, serve):
         return request.node.servers[-1].start()
 
     return start_driver
+
+
+@pytest.fixture
+def etcd(tmp_path, cleanup):
+    return cleanup.enter_context(contextlib.closing(Etcd(tmp_path / "etcd")))
+
+
+@pytest.fixture
+def cluster(tmp_path, etcd, serve):
+    """cluster.members(count, source, *options) starts servers that pool their caches."""
+    return Cluster(serve, tmp_path, f"etcd://{etcd.address}/test")

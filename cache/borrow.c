@@ -1,0 +1,251 @@
+/* Getting chunks from the member that owns their range. lend.c has the questions and their answers.
+ *
+ * A fill asks for its chunks one after another. If the owner fails it is left out, which gives the range to
+ * another, and that one is asked. Whatever else goes wrong, the store has the last word. */
+#include "cache/fill.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/counters.h"
+#include "base/json.h"
+
+enum { OWNERS_TRIED = 2 };
+#define READER_PATIENCE (5 * SECOND) /* with an owner that is not silent, and yet brings no chunk */
+
+struct borrowing {
+    struct fill *fill;
+    struct member_call call;
+    struct task begin;
+    struct timer patience;
+    unsigned failures;
+    nanos awaited_since; /* for this chunk; 0 while no reader waits */
+    bool announced;      /* the owner knows which chunks are to follow */
+    bool stopped, too_slow;
+    uint64_t checksum; /* of the chunk, once it is all gathered */
+};
+
+bool owned_elsewhere(const struct cache_object *object, uint64_t chunk, struct owner *owner)
+{
+    struct team *team = object->origin->team;
+
+    return team && team_owner(team, chunk_key_at(object, chunk - chunk % RANGE_CHUNKS).high, owner);
+}
+
+static json_t *question_about(const struct cache_object *object, uint64_t chunk)
+{
+    return json_pack("{ssssssss*sIsI}", "source", team_token(object->origin->team)->text, "key", object->key,
+                     "etag", object->etag, "version", object->version, "size", (json_int_t)object->size,
+                     "chunk", (json_int_t)chunk);
+}
+
+static bool state_is(const struct member_call *call, const char *state)
+{
+    const char *said = call->err ? NULL : json_string_at(call->answer, "state");
+    return said && strcmp(said, state) == 0;
+}
+
+/* What any answer says about the member and its store. True if the member was left out for it. */
+static bool learn_from(struct origin *origin, const struct member_call *call)
+{
+    struct cluster *cluster = origin->cache->cluster;
+    bool failed = call->err && call->err != -ECANCELED && call->err != -EREMOTE && call->err != -EINVAL;
+
+    if (failed)
+        cluster_blame(cluster, &call->to, MEMBER_FAILED, call->reason.text);
+    else if (call->err == -EREMOTE)
+        cluster_blame(cluster, &call->to, MEMBER_CHANGED, call->reason.text);
+    else if (state_is(call, "store-down"))
+        cluster_blame(cluster, &call->to, MEMBER_NO_STORE, "the store fails it");
+    else if (state_is(call, "waiting") || json_bool_at(call->answer, "fetched"))
+        origin->cold_at = clock_now();
+    return failed;
+}
+
+static size_t on_data(struct member_call *call, const void *bytes, size_t len)
+{
+    struct borrowing *borrowing = container_of(call, struct borrowing, call);
+    struct fill *fill = borrowing->fill;
+    const struct incoming *incoming = fill->chunks[fill->arrived];
+
+    if (len > incoming->append.len - fill->gathered)
+        return HTTP_ABORT;
+    size_t taken = fill_gather(fill, bytes, len);
+    if (taken && fill->gathered == incoming->append.len)
+        borrowing->checksum = segment_checksum(incoming->append.key, incoming->bytes, incoming->append.len);
+    return taken;
+}
+
+static void check_patience(struct timer *timer)
+{
+    struct borrowing *borrowing = container_of(timer, struct borrowing, patience);
+
+    borrowing->too_slow = borrowing->fill->awaited;
+    if (borrowing->too_slow)
+        member_call_cancel(&borrowing->call);
+    else
+        timer_start(timer, SECOND, check_patience);
+}
+
+static void give_up(struct borrowing *borrowing)
+{
+    struct fill *fill = borrowing->fill;
+
+    fill->borrowing = NULL;
+    free(borrowing);
+    fill_borrowing_over(fill);
+}
+
+static void answered(struct member_call *call);
+
+static void ask(struct borrowing *borrowing)
+{
+    struct fill *fill = borrowing->fill;
+    uint64_t chunk = fill->first_chunk + fill->arrived;
+    struct owner owner;
+
+    if (fill->arrived == fill->count || borrowing->stopped || borrowing->failures == OWNERS_TRIED ||
+        !owned_elsewhere(&fill->object, chunk, &owner)) {
+        give_up(borrowing);
+        return;
+    }
+    json_t *question = question_about(&fill->object, chunk);
+    json_object_set_new(question, "count",
+                        json_integer(borrowing->announced ? 1 : (json_int_t)(fill->count - fill->arrived)));
+    json_object_set_new(question, "urgent", json_boolean(fill->awaited));
+    json_object_set_new(question, "cache_only", json_boolean(owner.cache_only));
+    if (fill->awaited && !borrowing->awaited_since)
+        borrowing->awaited_since = clock_now();
+    borrowing->announced = true;
+    borrowing->call = (struct member_call){ owner.address, .data = on_data, .done = answered };
+    timer_start(&borrowing->patience, READER_PATIENCE, check_patience);
+    cluster_send(fill->origin->cache->cluster, &borrowing->call, "chunk", question);
+}
+
+static bool take_chunk(struct borrowing *borrowing)
+{
+    struct fill *fill = borrowing->fill;
+    uint32_t len = fill->chunks[fill->arrived]->append.len;
+
+    if (fill->gathered != len ||
+        borrowing->checksum != (uint64_t)json_int_at(borrowing->call.answer, "checksum"))
+        return false;
+    counter_add(peer_received_bytes, len);
+    borrowing->awaited_since = 0;
+    fill_keep_borrowed(fill);
+    return true;
+}
+
+static void answered(struct member_call *call)
+{
+    struct borrowing *borrowing = container_of(call, struct borrowing, call);
+    struct origin *origin = borrowing->fill->origin;
+    struct cluster *cluster = origin->cache->cluster;
+    bool next_owner = learn_from(origin, call) || call->err == -ECANCELED;
+
+    timer_stop(&borrowing->patience);
+    if (call->err == -ECANCELED && borrowing->too_slow) {
+        cluster_blame(cluster, &call->to, MEMBER_SLOW, "it takes more than 5 s to send a chunk");
+    } else if (state_is(call, "data")) {
+        next_owner = !take_chunk(borrowing);
+        if (next_owner)
+            cluster_blame(cluster, &call->to, MEMBER_SLOW, "a chunk that it sent fails its checksum");
+    } else if (state_is(call, "waiting")) {
+        if (borrowing->awaited_since && clock_now() - borrowing->awaited_since > READER_PATIENCE) {
+            cluster_blame(cluster, &call->to, MEMBER_NO_STORE, "it waits more than 5 s for the store");
+            borrowing->stopped = true;
+        }
+    } else if (!next_owner) {
+        borrowing->stopped = true;
+    }
+    if (next_owner) {
+        borrowing->failures++;
+        borrowing->announced = false;
+        borrowing->awaited_since = 0;
+    }
+    borrowing->too_slow = false;
+    fill_drop_gathered(borrowing->fill);
+    member_call_clear(call);
+    ask(borrowing);
+}
+
+static void begin(struct task *task)
+{
+    ask(container_of(task, struct borrowing, begin));
+}
+
+void borrow_start(struct fill *fill)
+{
+    fill->borrowing = xcalloc(1, sizeof *fill->borrowing);
+    fill->borrowing->fill = fill;
+    loop_post(fill->origin->cache->core, &fill->borrowing->begin, begin);
+}
+
+void borrow_stop(struct fill *fill)
+{
+    fill->borrowing->stopped = true;
+    member_call_cancel(&fill->borrowing->call);
+}
+
+struct delegation {
+    struct link link;
+    struct origin *origin;
+    struct cache_fetch *fetch;
+    struct member_call call;
+    json_t *question;
+};
+
+static void delegation_answered(struct member_call *call);
+
+static void send_delegation(struct delegation *delegation, struct member_address to)
+{
+    delegation->call = (struct member_call){ to, .done = delegation_answered };
+    cluster_send(delegation->origin->cache->cluster, &delegation->call, "fetch",
+                 json_incref(delegation->question));
+}
+
+static void delegation_answered(struct member_call *call)
+{
+    struct delegation *delegation = container_of(call, struct delegation, call);
+    struct cache_fetch *fetch = delegation->fetch;
+    struct member_address to = call->to;
+    bool again = state_is(call, "waiting") && !call->cancelled;
+
+    learn_from(delegation->origin, call);
+    if (!again && !state_is(call, "kept"))
+        fetch->err = error_set(&fetch->reason,
+                               state_is(call, "no-room")  ? -ENOSPC
+                               : state_is(call, "failed") ? -EIO
+                                                          : -EAGAIN,
+                               "member %s did not fetch it", to.text);
+    member_call_clear(call);
+    if (again) {
+        send_delegation(delegation, to);
+        return;
+    }
+    list_remove(&delegation->origin->delegations, &delegation->link);
+    json_decref(delegation->question);
+    free(delegation);
+    fetch->done(fetch);
+}
+
+void delegate_fetch(const struct cache_object *object, const struct owner *owner, struct cache_fetch *fetch)
+{
+    struct delegation *delegation = xcalloc(1, sizeof *delegation);
+
+    delegation->origin = object->origin;
+    delegation->fetch = fetch;
+    delegation->question = question_about(object, fetch->offset / CHUNK_SIZE);
+    if (fetch->idle_since)
+        json_object_set_new(delegation->question, "idle_ms",
+                            json_integer((clock_now() - fetch->idle_since) / MILLISECOND));
+    list_append(&object->origin->delegations, &delegation->link);
+    send_delegation(delegation, owner->address);
+}
+
+void delegations_cancel(struct origin *origin)
+{
+    list_each (delegation, &origin->delegations, struct delegation, link)
+        member_call_cancel(&delegation->call);
+}

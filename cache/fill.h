@@ -1,0 +1,88 @@
+/* Origins and their fills, for the files that move chunks between the store, other members and the disks. */
+#pragma once
+
+#include "cache/internal.h"
+#include "cluster/cluster.h"
+
+enum { RANGE_CHUNKS = RANGE_SIZE / CHUNK_SIZE };
+
+/* Each route has its own room. If they shared it, members could wait for each other with all of it taken. */
+enum route { FROM_STORE, FROM_OWNER, ROUTE_COUNT };
+
+struct origin {
+    struct cache *cache;
+    struct backend *backend;
+    uint8_t scope_digest[32];
+    struct traffic {
+        struct list queued[URGENCY_COUNT], running;
+        size_t speculative;
+        uint64_t speculative_bytes;
+    } traffic[ROUTE_COUNT];
+    size_t incoming_count;
+    _Atomic uint64_t buffered;
+    bool cancelled;
+
+    double window;
+    unsigned throttles_seen;
+    nanos backed_off_at;
+
+    struct team *team;       /* NULL outside a cluster, and once cancelled */
+    struct link in_pooled;   /* with `team` */
+    struct list delegations; /* see borrow.c */
+    size_t loans;            /* see lend.c */
+    nanos cold_at;           /* when something last had to come from the store, here or at an owner */
+};
+
+struct incoming {
+    struct table_link by_key;
+    struct origin *origin;
+    struct fill *fill; /* until it has arrived */
+    struct list waits;
+    struct fill_terms terms;
+    bool promised, asked_for, borrowed;
+    char *bytes;
+    struct task arrival;
+    struct append append;
+};
+
+struct fill {
+    struct backend_get get;
+    struct link link;
+    struct origin *origin;
+    enum route route;
+    enum urgency urgency;
+    bool started, speculative;
+    atomic_bool awaited;
+    uint64_t first_chunk;
+    size_t count;
+    struct incoming *chunks[RANGE_CHUNKS];
+    size_t arrived, gathered; /* the back end's, until the GET is done */
+    struct cache_object object;
+    struct borrowing *borrowing; /* while it runs FROM_OWNER */
+};
+
+/* fill.c, for the chunk fill->chunks[fill->arrived]. Gathering is for any one thread, and takes nothing
+ * while memory is short. */
+size_t fill_gather(struct fill *fill, const void *bytes, size_t len);
+void fill_drop_gathered(struct fill *fill);
+void fill_keep_borrowed(struct fill *fill);
+
+/* The owner has done what it could, and the store sends the rest. */
+void fill_borrowing_over(struct fill *fill);
+
+/* borrow.c: asking a range's owner. */
+
+/* True if another member owns the range that has this chunk. `owner` may be NULL. */
+bool owned_elsewhere(const struct cache_object *object, uint64_t chunk, struct owner *owner);
+
+void borrow_start(struct fill *fill);
+void borrow_stop(struct fill *fill); /* soon, and never inside this call */
+
+/* Have the owner do a FETCH_KEEP, without sending the bytes here. */
+void delegate_fetch(const struct cache_object *object, const struct owner *owner, struct cache_fetch *fetch);
+void delegations_cancel(struct origin *origin);
+
+/* lend.c: answering for the ranges that others take to be ours. */
+
+void origin_join(struct origin *origin);
+void origin_leave(struct origin *origin);

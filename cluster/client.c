@@ -1,0 +1,118 @@
+#include "cluster/client.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/json.h"
+
+static size_t on_data(struct http_request *http, const void *bytes, size_t len)
+{
+    struct member_call *call = container_of(http, struct member_call, http);
+
+    if (http_headers_get(&http->reply_headers, WIRE_ANSWER))
+        return call->data(call, bytes, len);
+    if (http->reply.len + len > WIRE_ANSWER_MAX)
+        return HTTP_ABORT;
+    buf_add(&http->reply, bytes, len);
+    return len;
+}
+
+static int read_answer(struct member_call *call)
+{
+    const struct http_request *http = &call->http;
+    const char *body = http->reply.data ? http->reply.data : "";
+    const char *field = http_headers_get(&http->reply_headers, WIRE_ANSWER), *answer = field ? field : body;
+
+    if (http->err == -ECANCELED && !call->cancelled)
+        return error_set(&call->reason, -EPROTO, "it sent more than was asked for");
+    if (http->err)
+        return error_set(&call->reason, http->err, "%s", http->reason);
+    if (http->status != 200)
+        return error_set(&call->reason, -EPROTO, "it answered %d: %.*s", http->status,
+                         (int)MIN(strcspn(body, "\r\n"), 200), body);
+
+    struct proof proof = wire_answer_proof(call->client->secret, &call->proof, answer);
+    if (!proof_matches(&proof, http_headers_get(&http->reply_headers, WIRE_PROOF)))
+        return error_set(&call->reason, -EPROTO, "its answer does not prove that it holds the secret");
+    call->answer = json_loads(answer, 0, NULL);
+    if (!json_is_object(call->answer))
+        return error_set(&call->reason, -EPROTO, "its answer makes no sense");
+    const char *refusal = json_string_at(call->answer, "error");
+    return refusal ? error_set(&call->reason, -EREMOTE, "%s", refusal) : 0;
+}
+
+static void conclude(struct member_call *call)
+{
+    list_remove(&call->client->calls, &call->link);
+    call->done(call);
+}
+
+static void on_done(struct http_request *http)
+{
+    struct member_call *call = container_of(http, struct member_call, http);
+
+    call->err = read_answer(call);
+    conclude(call);
+}
+
+static void never_sent(struct task *task)
+{
+    conclude(container_of(task, struct member_call, http.task));
+}
+
+void member_call_send(struct member_client *client, struct member_call *call, const char *verb,
+                      json_t *question)
+{
+    struct http_request *http = &call->http;
+    char *body = json_dumps(question, JSON_COMPACT), stamp[48];
+
+    json_decref(question);
+    http->body = body;
+    call->client = client;
+    list_append(&client->calls, &call->link);
+    if (client->closed || !body) {
+        call->err = client->closed ? error_set(&call->reason, -ECANCELED, "the server is stopping")
+                                   : error_set(&call->reason, -EINVAL, "a name is not UTF-8");
+        loop_post(loop_current(), &http->task, never_sent);
+        return;
+    }
+    http->method = "POST";
+    http->url = xasprintf("%s://%s" WIRE_PREFIX "%s", client->tls ? "https" : "http", call->to.text, verb);
+    http->body_len = strlen(body);
+    http->stall = call->patience ? call->patience : MEMBER_SILENCE_MAX;
+    http->reply_max = WIRE_ANSWER_MAX;
+    http->bulk = call->data;
+    http->cancelled = &call->cancelled;
+    http->data = call->data ? on_data : NULL;
+    http->done = on_done;
+    snprintf(stamp, sizeof stamp, "%" PRId64 "-%016" PRIx64, clock_wall() / SECOND, random_u64());
+    call->proof = wire_question_proof(client->secret, strstr(http->url, WIRE_PREFIX), stamp, body);
+    http_headers_add(&http->headers, WIRE_STAMP, stamp);
+    http_headers_add(&http->headers, WIRE_PROOF, call->proof.text);
+    http_send(client->http, http);
+}
+
+void member_call_clear(struct member_call *call)
+{
+    free((char *)call->http.url);
+    free((void *)call->http.body);
+    http_request_clear(&call->http);
+    json_decref(call->answer);
+    *call = (struct member_call){ 0 };
+}
+
+void member_call_cancel(struct member_call *call)
+{
+    call->cancelled = true;
+}
+
+void member_client_cancel(struct member_client *client, const struct member_address *to)
+{
+    client->closed |= !to;
+    list_each (call, &client->calls, struct member_call, link)
+        if (!to || strcmp(call->to.text, to->text) == 0)
+            member_call_cancel(call);
+}

@@ -1,0 +1,54 @@
+/* Asking another member one question. See wire.h. All of it is for one loop. */
+#pragma once
+
+#include "backend/http.h"
+#include "base/address.h"
+#include "cluster/wire.h"
+
+#define MEMBER_SILENCE_MAX (2 * SECOND) /* a member that is well answers something sooner */
+
+struct member_address {
+    char text[ADDRESS_TEXT_MAX];
+};
+
+struct member_client {
+    const struct secret *secret;
+    struct http_client *http;
+    bool tls, closed;
+    struct list calls;
+};
+
+/* Zero it, fill the first part, send it, and clear it after `done`. */
+struct member_call {
+    struct member_address to;
+    nanos patience; /* with silence; 0 for MEMBER_SILENCE_MAX */
+
+    /* Optional: takes the data that comes with an answer, as http_request.data does. Trust none of it before
+     * `done`, nor then without a checksum from the answer. */
+    size_t (*data)(struct member_call *call, const void *bytes, size_t len);
+    void (*done)(struct member_call *call); /* once, and never inside member_call_send */
+
+    /* 0 with an answer that is proved; -EREMOTE if that is a refusal; -ECANCELED; -EINVAL if there was no
+     * question; else the member is at fault, or the way to it. */
+    int err;
+    struct error reason;
+    json_t *answer;
+
+    /* The client's own. */
+    struct member_client *client;
+    struct link link;
+    struct http_request http;
+    struct proof proof;
+    atomic_bool cancelled;
+};
+
+/* Consumes `question`, which may be NULL from a failed json_pack. */
+void member_call_send(struct member_client *client, struct member_call *call, const char *verb,
+                      json_t *question);
+void member_call_clear(struct member_call *call);
+
+/* Ask for an early end, which comes within a quarter of a second. */
+void member_call_cancel(struct member_call *call);
+
+/* The same for all calls to one member or, with NULL, for all calls from now on. */
+void member_client_cancel(struct member_client *client, const struct member_address *to);

@@ -1,0 +1,81 @@
+/* This server as a member of a cluster: who the others are, what they serve, and who owns what.
+ *
+ * A registry lists addresses. Members greet each other with a card that says who they are and which sources
+ * they serve, and pass on nothing about third members. One that fails a call is left out until it answers a
+ * greeting again. Views may differ for a while, which costs requests to the store and nothing else.
+ *
+ * Unless said otherwise, functions are for the cluster's loop. */
+#pragma once
+
+#include "cluster/client.h"
+#include "cluster/server.h"
+
+enum { SOURCE_TOKEN_LEN = 32 };
+
+struct cluster;
+
+/* These four are not for a loop. `config` is borrowed until cluster_close. Starting waits a little for the
+ * members to be known. After the stop the loop is no longer needed, and calls fail at once. */
+int cluster_open(const struct cluster_config *config, const char *state_dir, uint64_t cache_size,
+                 struct loop *loop, struct cluster **cluster, struct error *error);
+int cluster_start(struct cluster *cluster, struct error *error);
+void cluster_stop(struct cluster *cluster);
+void cluster_close(struct cluster **cluster);
+
+/* Before cluster_start, on its thread. */
+void cluster_handle(struct cluster *cluster, const char *verb, member_handler *handler, void *context);
+
+/* { url, trouble (if the registry has any), members: [{ address, id, self, reachable, sources,
+ * cache_size_bytes, trouble }] }. Any thread. */
+json_t *cluster_status(struct cluster *cluster);
+
+/* Goes up whenever ownership may have moved. Any thread. */
+unsigned cluster_generation(const struct cluster *cluster);
+
+/* What members call a source as read by one identity. It gives away neither. */
+struct source_token {
+    char text[SOURCE_TOKEN_LEN + 1];
+};
+
+/* The members that serve one source, this one among them. Joining twice gives the same team. */
+struct team;
+
+struct team *team_join(struct cluster *cluster, const char *scope, const char *key_id); /* may be NULL */
+void team_leave(struct team **team);
+const struct source_token *team_token(const struct team *team);
+
+/* What is needed to call a member. It stays valid whatever happens to that member. */
+struct owner {
+    struct member_address address;
+    bool cache_only; /* it lately failed to fetch, so ask it only for what it has */
+};
+
+/* True if another member owns `item`, and then `owner`, unless NULL, is set. */
+bool team_owner(struct team *team, uint64_t item, struct owner *owner);
+
+void cluster_send(struct cluster *cluster, struct member_call *call, const char *verb, json_t *question);
+
+enum member_fault {
+    MEMBER_FAILED,   /* a call failed: leave it out until it answers a greeting */
+    MEMBER_SLOW,     /* the same, and do not greet it soon, since that proves nothing */
+    MEMBER_NO_STORE, /* it answers, but gets nothing from the store */
+    MEMBER_CHANGED,  /* it refused what its card offers */
+};
+
+void cluster_blame(struct cluster *cluster, const struct member_address *address, enum member_fault fault,
+                   const char *reason);
+
+/* For threads that may block. */
+
+/* The other members of a team, reachable or not, as an array to free. */
+size_t cluster_teammates(struct cluster *cluster, const struct source_token *token,
+                         struct member_address **addresses);
+
+struct inquiry {
+    struct member_call call; /* set `to`, and clear it afterwards */
+    json_t *question;        /* consumed; with NULL, nothing is asked */
+    struct inquiries *all;
+};
+
+/* Ask all at once, and wait for the last. */
+void cluster_inquire(struct cluster *cluster, const char *verb, struct inquiry *inquiries, size_t count);

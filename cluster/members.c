@@ -1,0 +1,278 @@
+/* The other members: those that the registry lists, with the cards that their greetings brought.
+ *
+ * A member is greeted when it appears, when our card changes, after a rest when it has failed, and now and
+ * then in case a greeting of its own was lost. */
+#include <errno.h>
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+#include <xxhash.h>
+
+#include "base/counters.h"
+#include "base/json.h"
+#include "cluster/internal.h"
+
+enum { GREETINGS_MAX = 128, STRIKES_MAX = 4 };
+#define TICK_INTERVAL (50 * MILLISECOND)
+#define REFRESH_LEAST (10 * SECOND)
+#define REFRESH_A_MEMBER (100 * MILLISECOND) /* so that a large cluster greets no faster than a small one */
+#define FIRST_REST (500 * MILLISECOND)       /* doubles with each strike */
+#define LONG_REST MINUTE
+
+struct greeting {
+    struct member_call call;
+    struct cluster *cluster;
+    struct member *member; /* NULL once that is gone */
+};
+
+static uint64_t address_hash(const struct member_address *address)
+{
+    return XXH3_64bits(address->text, strlen(address->text));
+}
+
+static struct member *member_at(const struct cluster *cluster, const struct member_address *address)
+{
+    struct member *member = table_find(&cluster->members, address_hash(address), struct member, by_address);
+
+    return member && strcmp(member->address.text, address->text) == 0 ? member : NULL;
+}
+
+static void member_free(struct member *member)
+{
+    if (member->greeting)
+        container_of(member->greeting, struct greeting, call)->member = NULL;
+    table_remove(&member->cluster->members, &member->by_address);
+    member->cluster->generation++;
+    free(member->card.sources);
+    free(member->trouble);
+    free(member);
+}
+
+static void take_listing(struct cluster *cluster, const struct address *addresses, size_t count)
+{
+    table_each (member, &cluster->members, struct member, by_address)
+        member->listed = false;
+    for (size_t i = 0; i < count; i++) {
+        struct member_address address;
+        address_text(&addresses[i], address.text);
+        struct member *member = member_at(cluster, &address);
+        if (!member) {
+            member = xmemdup(&(struct member){ .cluster = cluster, .address = address }, sizeof *member);
+            table_add(&cluster->members, &member->by_address, address_hash(&address));
+        }
+        member->listed = true;
+    }
+    table_each (member, &cluster->members, struct member, by_address) {
+        if (member->listed)
+            continue;
+        if (!member_is_self(member))
+            log_info("member %s has left", member->address.text);
+        member_free(member);
+    }
+}
+
+static void leave_out(struct member *member, nanos least_rest, const char *reason)
+{
+    nanos now = clock_now();
+
+    if (!member->trouble)
+        log_warn_limited("member %s is left out for now: %s", member->address.text, reason);
+    if (now - member->struck_at > LONG_REST)
+        member->strikes = 0;
+    member->cluster->generation += member->reachable;
+    member->reachable = false;
+    member->struck_at = now;
+    member->greet_at = now + MAX(FIRST_REST << member->strikes, least_rest);
+    member->strikes = MIN(member->strikes + 1, STRIKES_MAX);
+    free(member->trouble);
+    member->trouble = xstrdup(reason);
+    member_client_cancel(&member->cluster->client, &member->address);
+}
+
+void cluster_blame(struct cluster *cluster, const struct member_address *address, enum member_fault fault,
+                   const char *reason)
+{
+    struct member *member = member_at(cluster, address);
+
+    counter_add(peer_errors, 1);
+    if (!member || !member->reachable)
+        return;
+    if (fault == MEMBER_CHANGED) {
+        member->greet_at = 0;
+    } else if (fault == MEMBER_NO_STORE) {
+        if (member->cache_only_until < clock_now())
+            log_warn_limited("member %s is asked only for what it has, for now: %s", address->text, reason);
+        member->cache_only_until = clock_now() + LONG_REST;
+    } else {
+        leave_out(member, fault == MEMBER_SLOW ? LONG_REST : 0, reason);
+    }
+}
+
+/* Consumes the card. Greetings cross, so it may be older than the one that is known. */
+static void take_card(struct member *member, struct card *card)
+{
+    struct cluster *cluster = member->cluster;
+
+    if (card->instance == member->card.instance && card->serial <= member->card.serial) {
+        free(card->sources);
+        return;
+    }
+    if (card->instance != member->card.instance)
+        member->cache_only_until = 0;
+    free(member->card.sources);
+    member->card = *card;
+    cluster->generation++;
+    if (member_is_self(member))
+        member_address_parse(member->address.text, &cluster->address);
+    else if (card->id == cluster->card.id)
+        log_warn_limited(
+            "member %s has this one's id, so their caches do not add up; remove member-id from a "
+            "state dir that was copied",
+            member->address.text);
+}
+
+static void take_in(struct member *member)
+{
+    struct cluster *cluster = member->cluster;
+    nanos refresh = REFRESH_LEAST + (nanos)cluster->members.len * REFRESH_A_MEMBER;
+
+    if (!member->reachable && !member_is_self(member))
+        log_info("member %s %s", member->address.text, member->trouble ? "is back" : "has joined");
+    cluster->generation += !member->reachable;
+    member->reachable = true;
+    member->greet_at = clock_now() + refresh + (nanos)(random_u64() % (uint64_t)refresh);
+    free(member->trouble);
+    member->trouble = NULL;
+}
+
+static void greet_due(struct cluster *cluster);
+
+static void greeting_done(struct member_call *call)
+{
+    struct greeting *greeting = container_of(call, struct greeting, call);
+    struct cluster *cluster = greeting->cluster;
+    struct member *member = greeting->member;
+    struct card card;
+
+    if (member) {
+        member->greeting = NULL;
+        member->greeted = true;
+    }
+    if (member && !call->cancelled && call->err != -ECANCELED) {
+        if (!call->err && card_parse(call->answer, &card)) {
+            take_card(member, &card);
+            take_in(member);
+        } else {
+            leave_out(member, 0, call->err ? call->reason.text : "its card makes no sense");
+        }
+    }
+    member_call_clear(call);
+    free(greeting);
+    if (cluster->greetings-- == GREETINGS_MAX / 2)
+        greet_due(cluster);
+}
+
+static void greet(struct member *member)
+{
+    struct cluster *cluster = member->cluster;
+    struct greeting *greeting = xmalloc(sizeof *greeting);
+    json_t *hello = card_json(&cluster->card);
+    char address[ADDRESS_TEXT_MAX];
+
+    *greeting = (struct greeting){ { .to = member->address, .done = greeting_done }, cluster, member };
+    json_object_set_new(hello, "address", json_string(address_text(&cluster->address, address)));
+    member->greeting = &greeting->call;
+    member->serial_told = cluster->card.serial;
+    cluster->greetings++;
+    cluster_send(cluster, &greeting->call, "hello", hello);
+}
+
+static void greet_due(struct cluster *cluster)
+{
+    nanos now = clock_now();
+
+    table_each (member, &cluster->members, struct member, by_address) {
+        bool untold = member->reachable && member->serial_told != cluster->card.serial;
+        if (cluster->running && cluster->greetings < GREETINGS_MAX && !member->greeting &&
+            !member_is_self(member) && (untold || member->greet_at <= now))
+            greet(member);
+    }
+}
+
+static void tick(struct timer *timer)
+{
+    struct cluster *cluster = container_of(timer, struct cluster, tick);
+    struct registry_news news;
+
+    registry_take_news(cluster->registry, &news);
+    cluster->heard = news.heard;
+    cluster->trouble = news.trouble;
+    if (news.addresses)
+        take_listing(cluster, news.addresses, news.count);
+    free(news.addresses);
+    greet_due(cluster);
+    timer_start(timer, TICK_INTERVAL, tick);
+}
+
+void members_start(struct cluster *cluster)
+{
+    cluster->running = true;
+    tick(&cluster->tick);
+}
+
+void members_announce(struct cluster *cluster)
+{
+    if (cluster->running)
+        timer_start(&cluster->tick, 0, tick);
+}
+
+bool members_settled(const struct cluster *cluster)
+{
+    table_each (member, &cluster->members, struct member, by_address) {
+        if (!member->greeted)
+            return false;
+    }
+    return cluster->heard;
+}
+
+static struct member *sender_of(const struct cluster *cluster, const struct member_request *request)
+{
+    const char *text = json_string_at(request->question, "address");
+    struct member_address found;
+    struct address said, seen = request->from;
+
+    if (!text || !member_address_parse(text, &said))
+        return NULL;
+    address_set_port(&seen, address_port(&said));
+    address_text(address_is_any(&said) ? &seen : &said, found.text);
+    return member_at(cluster, &found);
+}
+
+/* That it reaches us does not show that we reach it, so only our own greeting takes a member in. */
+void members_on_hello(void *context, struct member_request *request)
+{
+    struct cluster *cluster = context;
+    struct member *member = sender_of(cluster, request);
+    struct card card;
+
+    if (!card_parse(request->question, &card)) {
+        member_refuse(request, "the card makes no sense");
+        return;
+    }
+    if (member && !member_is_self(member)) {
+        if (card.instance != member->card.instance)
+            member->greet_at = 0;
+        take_card(member, &card);
+    } else {
+        if (card.instance != cluster->card.instance)
+            registry_hurry(cluster->registry);
+        free(card.sources);
+    }
+    member_answer(request, card_json(&cluster->card));
+}
+
+void members_free(struct cluster *cluster)
+{
+    table_each (member, &cluster->members, struct member, by_address)
+        member_free(member);
+}

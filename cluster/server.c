@@ -1,0 +1,342 @@
+/* libmicrohttpd's threads read a question and check its proof. The connection is then suspended while the
+ * loop's handler has it, and the answer resumes it. Data goes out by sendfile, unless TLS is on. */
+#include "cluster/server.h"
+
+#include <assert.h>
+#include <errno.h>
+#include <microhttpd.h>
+#include <signal.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include "base/counters.h"
+#include "base/cpus.h"
+#include "base/json.h"
+#include "base/text.h"
+
+enum { VERBS_MAX = 8, THREADS_MAX = 16, CONNECTIONS_MAX = 16384, IDLE_SECONDS = 30 };
+
+struct verb {
+    const char *name;
+    member_handler *handler;
+    void *context;
+};
+
+struct member_server {
+    const struct secret *secret;
+    struct loop *loop;
+    struct address address;
+    int listener; /* until `http` has it */
+    char *certificate, *key;
+    struct MHD_Daemon *http;
+    struct verb verbs[VERBS_MAX];
+    size_t verb_count;
+
+    pthread_mutex_t lock; /* what follows */
+    pthread_cond_t answered;
+    size_t suspended;
+    bool closing;
+};
+
+struct exchange {
+    struct member_request request;
+    struct member_server *server;
+    struct MHD_Connection *connection;
+    const struct verb *verb;
+    struct task task;
+    struct buf body;
+    struct proof proof;
+    json_t *answer;
+    struct member_data data;
+};
+
+static enum MHD_Result send_response(struct exchange *exchange, unsigned status,
+                                     struct MHD_Response *response)
+{
+    if (!response)
+        return MHD_NO;
+    enum MHD_Result queued = MHD_queue_response(exchange->connection, status, response);
+    MHD_destroy_response(response);
+    return queued;
+}
+
+static struct MHD_Response *text_response(const char *text)
+{
+    return MHD_create_response_from_buffer(strlen(text), (void *)text, MHD_RESPMEM_MUST_COPY);
+}
+
+static enum MHD_Result turn_away(struct exchange *exchange, unsigned status, const char *reason)
+{
+    char host[INET6_ADDRSTRLEN];
+
+    counter_add(peer_requests_refused, 1);
+    log_warn_limited("refused a request from %s on the peer port: %s",
+                     address_host(&exchange->request.from, host), reason);
+    return send_response(exchange, status, text_response(reason));
+}
+
+static enum MHD_Result send_answer(struct exchange *exchange)
+{
+    struct member_data *data = &exchange->data;
+
+    if (data->describe)
+        data->describe(data, exchange->answer);
+    char *text = json_dumps(exchange->answer, JSON_COMPACT | JSON_ENSURE_ASCII);
+    struct MHD_Response *response =
+        !text            ? NULL
+        : data->describe ? MHD_create_response_from_fd_at_offset64(data->len, data->fd, data->offset)
+                         : text_response(text);
+    if (response) {
+        struct proof proof = wire_answer_proof(exchange->server->secret, &exchange->proof, text);
+        MHD_add_response_header(response, WIRE_PROOF, proof.text);
+        if (data->describe)
+            MHD_add_response_header(response, WIRE_ANSWER, text);
+        counter_add(peer_sent_bytes, data->len);
+        *data = (struct member_data){ 0 };
+    }
+    free(text);
+    return send_response(exchange, MHD_HTTP_OK, response);
+}
+
+static void run_handler(struct task *task)
+{
+    struct exchange *exchange = container_of(task, struct exchange, task);
+
+    exchange->verb->handler(exchange->verb->context, &exchange->request);
+}
+
+static enum MHD_Result hand_over(struct exchange *exchange)
+{
+    struct member_server *server = exchange->server;
+
+    pthread_mutex_lock(&server->lock);
+    bool closing = server->closing;
+    server->suspended += !closing;
+    pthread_mutex_unlock(&server->lock);
+    if (closing)
+        return send_response(exchange, MHD_HTTP_SERVICE_UNAVAILABLE, text_response("it is stopping"));
+    MHD_suspend_connection(exchange->connection);
+    loop_post(server->loop, &exchange->task, run_handler);
+    return MHD_YES;
+}
+
+static const char *field(const struct exchange *exchange, const char *name)
+{
+    const char *value = MHD_lookup_connection_value(exchange->connection, MHD_HEADER_KIND, name);
+    return value ? value : "";
+}
+
+static enum MHD_Result take_question(struct exchange *exchange, const char *method, const char *path)
+{
+    const struct member_server *server = exchange->server;
+    const char *stamp = field(exchange, WIRE_STAMP), *body = exchange->body.data ? exchange->body.data : "";
+    long long sent = strtoll(stamp, NULL, 10), now = clock_wall() / SECOND;
+
+    if (strcmp(method, "POST") != 0 || !starts_with(path, WIRE_PREFIX))
+        return turn_away(
+            exchange, MHD_HTTP_NOT_FOUND,
+            "only version 1 of bucketnfs's peer protocol is spoken here; upgrade the older member");
+    exchange->proof = wire_question_proof(server->secret, path, stamp, body);
+    if (!proof_matches(&exchange->proof, field(exchange, WIRE_PROOF)))
+        return turn_away(exchange, MHD_HTTP_FORBIDDEN,
+                         "the secrets differ; give every member the same --cluster-secret-file");
+    if (sent < now - WIRE_SKEW_MAX / SECOND || sent > now + WIRE_SKEW_MAX / SECOND)
+        return turn_away(exchange, MHD_HTTP_FORBIDDEN, "the clocks are more than 15 minutes apart; set them");
+    for (size_t i = 0; i < server->verb_count; i++)
+        if (strcmp(server->verbs[i].name, path + strlen(WIRE_PREFIX)) == 0)
+            exchange->verb = &server->verbs[i];
+    exchange->request.question = json_loads(body, 0, NULL);
+    if (!exchange->verb || !json_is_object(exchange->request.question))
+        return turn_away(exchange, MHD_HTTP_BAD_REQUEST, "there is no such question");
+    return hand_over(exchange);
+}
+
+/* Called for the header, for each piece of the body, at its end, and when the connection is resumed. */
+static enum MHD_Result on_request(void *server, struct MHD_Connection *connection, const char *path,
+                                  const char *method, UNUSED const char *version, const char *upload,
+                                  size_t *upload_len, void **state)
+{
+    struct exchange *exchange = *state;
+
+    if (!exchange) {
+        const struct sockaddr *from =
+            MHD_get_connection_info(connection, MHD_CONNECTION_INFO_CLIENT_ADDRESS)->client_addr;
+        exchange = *state = xcalloc(1, sizeof *exchange);
+        exchange->server = server;
+        exchange->connection = connection;
+        memcpy(&exchange->request.from, from,
+               from->sa_family == AF_INET6 ? sizeof(struct sockaddr_in6) : sizeof(struct sockaddr_in));
+        return MHD_YES;
+    }
+    if (*upload_len) {
+        if (exchange->body.len + *upload_len > WIRE_QUESTION_MAX) {
+            counter_add(peer_requests_refused, 1);
+            return MHD_NO;
+        }
+        buf_add(&exchange->body, upload, *upload_len);
+        *upload_len = 0;
+        return MHD_YES;
+    }
+    return exchange->request.question ? send_answer(exchange) : take_question(exchange, method, path);
+}
+
+static void on_request_over(UNUSED void *server, UNUSED struct MHD_Connection *connection, void **state,
+                            UNUSED enum MHD_RequestTerminationCode why)
+{
+    struct exchange *exchange = *state;
+
+    if (!exchange)
+        return;
+    if (exchange->data.describe)
+        close(exchange->data.fd);
+    json_decref((json_t *)exchange->request.question);
+    json_decref(exchange->answer);
+    buf_free(&exchange->body);
+    free(exchange);
+    *state = NULL;
+}
+
+void member_answer(struct member_request *request, json_t *answer)
+{
+    struct exchange *exchange = container_of(request, struct exchange, request);
+    struct member_server *server = exchange->server;
+
+    exchange->answer = answer;
+    MHD_resume_connection(exchange->connection);
+    pthread_mutex_lock(&server->lock);
+    if (--server->suspended == 0)
+        pthread_cond_signal(&server->answered);
+    pthread_mutex_unlock(&server->lock);
+}
+
+void member_refuse(struct member_request *request, const char *format, ...)
+{
+    struct error reason;
+    va_list args;
+
+    va_start(args, format);
+    vsnprintf(reason.text, sizeof reason.text, format, args);
+    va_end(args);
+    member_answer(request, json_pack("{so}", "error", json_text(reason.text)));
+}
+
+void member_answer_data(struct member_request *request, json_t *answer, struct member_data data)
+{
+    container_of(request, struct exchange, request)->data = data;
+    member_answer(request, answer);
+}
+
+static int read_certificate(struct member_server *server, const struct cluster_config *config,
+                            struct error *error)
+{
+    if (MHD_is_feature_supported(MHD_FEATURE_TLS) != MHD_YES)
+        return error_set(error, -ENOTSUP, "--peer-cert needs a libmicrohttpd that was built with TLS");
+    int err = text_read(config->peer_cert, &server->certificate, error);
+    return err ? err : text_read(config->peer_key, &server->key, error);
+}
+
+static int bind_port(struct member_server *server, struct error *error)
+{
+    char text[ADDRESS_TEXT_MAX];
+    int fd = server->listener = address_bind(&server->address, SOCK_STREAM);
+    int err = fd < 0 ? fd : listen(fd, SOMAXCONN) != 0 ? -errno : 0;
+
+    return err ? error_set(error, err, "cannot serve peers on %s: %s; choose another --peer-listen",
+                           address_text(&server->address, text), strerror(-err))
+               : 0;
+}
+
+int member_server_open(const struct cluster_config *config, const struct secret *secret, struct loop *loop,
+                       struct member_server **out, struct error *error)
+{
+    struct member_server *server = xmalloc(sizeof *server);
+
+    *server = (struct member_server){ secret, loop, config->listen, .listener = -1 };
+    pthread_mutex_init(&server->lock, NULL);
+    pthread_cond_init(&server->answered, NULL);
+
+    int err = config->peer_cert ? read_certificate(server, config, error) : 0;
+    if (!err)
+        err = bind_port(server, error);
+    if (err)
+        member_server_close(&server);
+    *out = server;
+    return err;
+}
+
+struct address member_server_address(const struct member_server *server)
+{
+    return server->address;
+}
+
+void member_server_handle(struct member_server *server, const char *verb, member_handler *handler,
+                          void *context)
+{
+    assert(!server->http && server->verb_count < VERBS_MAX);
+    server->verbs[server->verb_count++] = (struct verb){ verb, handler, context };
+}
+
+/* A connection may hold a segment open too, and most descriptors are for clients and the cache. */
+static unsigned connections_max(void)
+{
+    struct rlimit files;
+
+    getrlimit(RLIMIT_NOFILE, &files);
+    return (unsigned)MIN(MAX(files.rlim_cur / 8, 2 * THREADS_MAX), CONNECTIONS_MAX);
+}
+
+int member_server_start(struct member_server *server, struct error *error)
+{
+    struct MHD_OptionItem tls[] = {
+        { MHD_OPTION_HTTPS_MEM_CERT, 0, server->certificate },
+        { MHD_OPTION_HTTPS_MEM_KEY, 0, server->key },
+        { MHD_OPTION_HTTPS_PRIORITIES, 0, "NORMAL:-VERS-ALL:+VERS-TLS1.3" },
+        { MHD_OPTION_END, 0, NULL },
+    };
+    unsigned flags =
+        MHD_USE_EPOLL_INTERNAL_THREAD | MHD_ALLOW_SUSPEND_RESUME | (server->key ? MHD_USE_TLS : 0);
+    sigset_t all, before;
+
+    /* The threads inherit our signal mask, and must leave every signal to the main thread. */
+    sigfillset(&all);
+    pthread_sigmask(SIG_BLOCK, &all, &before);
+    server->http =
+        MHD_start_daemon(flags, 0, NULL, NULL, on_request, server, MHD_OPTION_LISTEN_SOCKET, server->listener,
+                         MHD_OPTION_THREAD_POOL_SIZE, (unsigned)MIN(MAX(usable_cpus(), 2), THREADS_MAX),
+                         MHD_OPTION_CONNECTION_LIMIT, connections_max(), MHD_OPTION_CONNECTION_TIMEOUT,
+                         IDLE_SECONDS, MHD_OPTION_NOTIFY_COMPLETED, on_request_over, NULL, MHD_OPTION_ARRAY,
+                         server->key ? tls : &tls[ARRAY_LEN(tls) - 1], MHD_OPTION_END);
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    server->listener = -1; /* it may have been closed even on failure */
+    if (server->http)
+        return 0;
+    return error_set(error, -EINVAL, "cannot serve peers%s",
+                     server->key
+                         ? ": --peer-cert and --peer-key must be a pair in PEM form, with no passphrase"
+                         : "; raise the limits on open files and processes");
+}
+
+void member_server_close(struct member_server **closing)
+{
+    struct member_server *server = *closing;
+
+    pthread_mutex_lock(&server->lock);
+    server->closing = true;
+    while (server->suspended)
+        pthread_cond_wait(&server->answered, &server->lock);
+    pthread_mutex_unlock(&server->lock);
+    if (server->http)
+        MHD_stop_daemon(server->http);
+    if (server->listener >= 0)
+        close(server->listener);
+    pthread_cond_destroy(&server->answered);
+    pthread_mutex_destroy(&server->lock);
+    free(server->certificate);
+    free(server->key);
+    free(server);
+    *closing = NULL;
+}

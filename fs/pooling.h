@@ -1,0 +1,22 @@
+/* The file system as a member of a cluster. Any thread but a loop's. */
+#pragma once
+
+#include "cluster/cluster.h"
+#include "fs/fs.h"
+
+/* Pool the cache with a cluster, before the first export is added. Stop the cluster before fs_close, and
+ * close it after. */
+int fs_open_cluster(struct fs *fs, const struct cluster_config *config, struct cluster **cluster,
+                    struct error *error);
+
+/* What members call an export's source. False if it is not pooled. */
+bool fs_export_token(struct fs *fs, uint64_t id, struct source_token *token);
+
+/* The exports of the source that members call `token`, as an array to free. */
+size_t fs_exports_of(struct fs *fs, const char *token, uint64_t **ids);
+
+/* As "pins" in fs_status. */
+json_t *fs_export_pins(struct fs *fs, uint64_t id);
+
+/* A member pins what it owns, so pins are gone through again when owners have changed. */
+void fs_renew_pins(struct fs *fs);

@@ -1,0 +1,16 @@
+/* The jobs of fs/job.h, on every member of the cluster that serves the source. Outside a cluster, and for
+ * the kinds that concern one server, they are just that server's. The calls work like their namesakes. */
+#pragma once
+
+#include "fs/job.h"
+#include "service/service.h"
+
+struct service_job;
+
+struct service_job *service_job_start(struct service *service, uint64_t export_id, enum fs_job_kind kind,
+                                      const char *const *paths, size_t path_count);
+
+/* The progress is that of all members together. One that does not answer fails the job, but the others
+ * finish their shares. */
+void service_job_wait(struct service_job *job, nanos timeout, struct fs_progress *progress);
+void service_job_end(struct service_job **job);

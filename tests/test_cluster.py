@@ -1,0 +1,211 @@
+"""Servers that pool their caches: what the store is asked for, and what the commands do."""
+import hashlib
+import urllib.request
+
+import pytest
+
+from harness import Blob, KiB, MiB, free_port, in_parallel, sample_tree, wait_until, wait_until_steady
+from harness.cluster import await_members
+from harness.data import same_as, shuffled
+
+
+def shards(fake, count, size=256 * KiB, folder="set"):
+    objects = {f"{folder}/{i:04}": Blob(size, i) for i in range(count)}
+    fake.fill(objects)
+    return objects
+
+
+def size_of(objects):
+    return sum(map(len, objects.values()))
+
+
+def epoch(server, objects, seed=0):
+    server.read_all(shuffled(objects, seed), same_as(objects), readers=2)
+
+
+def fetched(fake):
+    return wait_until_steady(fake.bytes_sent, quiet=0.2)
+
+
+def cached(server, path="/"):
+    return server.status(path)["path"]["cached_bytes"]
+
+
+def pinned(servers):
+    return [server.status()["cache"]["pinned_bytes"] for server in servers]
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize("count, cache", [(3, "48M"), (8, "24M")])
+def test_a_set_that_only_the_pool_holds_is_fetched_once(fake, cluster, count, cache):
+    objects = shards(fake, 320)
+    servers = cluster.members(count, fake, cache=cache)
+    for seed, server in enumerate(servers):
+        epoch(server, objects, seed)
+    assert fetched(fake) <= 1.05 * size_of(objects)
+
+    servers[0].run("evict", "/")
+    fake.reset_counts()
+    in_parallel(lambda server: epoch(server, objects, server.port), servers)
+    assert size_of(objects) <= fetched(fake) <= 1.05 * size_of(objects)
+    assert all(server.cache_bytes() <= int(cache[:-1]) * MiB for server in servers)
+
+
+@pytest.mark.heavy
+def test_eight_servers_load_one_model_at_once(fake, cluster):
+    objects = {"model": fake.put("model", Blob(100 * MiB + 5)).data}
+    fake.latency = 0.03
+    in_parallel(lambda server: epoch(server, objects), cluster.members(8, fake))
+    assert fetched(fake) <= 1.05 * size_of(objects)
+
+
+@pytest.mark.threads
+def test_members_share_a_real_bucket_and_report_it(bucket, cluster):
+    tree = {**sample_tree(), "odd/a b+c%20&?#\"\\\n": b"odd", "odd/é\N{BUCKET}": b"odder"}
+    port = free_port()
+    servers = [cluster.member(bucket.fill(tree), "--metrics", f"127.0.0.1:{port}"), cluster.member(bucket)]
+    await_members(servers)
+    in_parallel(lambda server: epoch(server, tree, server.port), servers)
+
+    counters = [server.status()["counters"] for server in servers]
+    assert sum(each["store_received_bytes"] for each in counters) == size_of(tree)
+    assert sum(each["peer_received_bytes"] for each in counters) == size_of(tree)
+    assert counters[0]["peer_sent_bytes"] == counters[1]["peer_received_bytes"]
+    with urllib.request.urlopen(f"http://127.0.0.1:{port}/metrics") as reply:
+        metrics = reply.read().decode().splitlines()
+    assert {"bucketnfs_cluster_members 2", "bucketnfs_cluster_unreachable_members 0",
+            "bucketnfs_cluster_registry_reachable 1",
+            f"bucketnfs_peer_sent_bytes_total {counters[0]['peer_sent_bytes']}"} <= set(metrics)
+    text = servers[0].run("status").stdout
+    assert f"member: {servers[1].peer}" in text and "this one" in text
+
+    for server in servers:  # there is room for copies, and they outlive a restart
+        server.restart(kill=False)
+        epoch(server, tree)
+        assert server.counter("peer_received_bytes") == server.counter("store_received_bytes") == 0
+
+
+def test_readahead_and_prefetch_go_through_the_owners(fake, cluster):
+    images, model = shards(fake, 300, 20 * KiB), fake.put("model", Blob(200 * MiB)).data
+    servers = cluster.members(3, fake)
+    epoch(servers[0], {key: images[key] for key in shuffled(images)[:100]})
+    wait_until(lambda: fake.count("GET") >= len(images), "the rest of the set")
+    assert servers[0].counter("peer_received_bytes") <= 100 * 20 * KiB
+
+    assert servers[0].mount().pread("model", 0, 8 * MiB) == model[:8 * MiB]
+    wait_until(lambda: cached(servers[0], "/model") >= 48 * MiB, "readahead")
+    epoch(servers[1], images)
+    assert fake.count("GET", lambda key: key in images) == len(images)
+
+
+def test_only_members_with_the_source_and_the_identity_share_it(fake, new_fake, cluster):
+    objects, other = shards(fake, 60, 10 * KiB), new_fake()
+    team = [cluster.member(fake) for _ in range(2)]
+    strangers = [cluster.member(other), cluster.member(fake, "--anonymous"),
+                 cluster.member(fake, env={"AWS_ACCESS_KEY_ID": "somebody-else"})]
+    await_members(team + strangers)
+    for server in team:
+        epoch(server, objects)
+    assert fetched(fake) == size_of(objects)
+    for server in strangers[1:]:
+        epoch(server, objects)
+    assert fetched(fake) == 3 * size_of(objects)
+    assert all(server.counter("peer_sent_bytes") == server.counter("peer_received_bytes") == 0 for server in strangers)
+
+
+def test_a_member_that_comes_goes_or_moves_moves_only_its_share(fake, cluster):
+    objects = shards(fake, 400, 4 * KiB)
+    servers = cluster.members(3, fake)
+    servers[0].run("preload", "/")
+
+    def fetches_to_preload(members):
+        await_members(members)
+        fake.reset_counts()
+        members[0].run("preload", "/")
+        return fake.count("GET")
+
+    newcomer = cluster.member(fake)
+    assert 50 < fetches_to_preload(servers + [newcomer]) == newcomer.counter("store_gets") < 150
+    newcomer.stop()
+    assert fetches_to_preload(servers) == 0
+
+    servers[2].stop()
+    servers[2] = cluster.member(fake, state_dir=servers[2].state_dir)
+    assert fetches_to_preload(servers) == 0
+    epoch(servers[1], objects)
+    assert fake.count("GET") == 0
+
+
+def test_the_commands_act_on_every_member(fake, cluster):
+    objects, rest = shards(fake, 240), shards(fake, 200, folder="rest")
+    servers = cluster.members(3, fake, "--metadata-ttl", "never", cache="40M")
+    assert "preloaded 240 files, 60.0 MiB" in servers[0].run("preload", "/set").stdout
+    assert fake.bytes_sent() == size_of(objects) == sum(map(cached, servers))
+    epoch(servers[1], objects)
+    servers[2].run("evict", "/set")
+    assert list(map(cached, servers)) == [0, 0, 0]
+
+    servers[0].run("pin", "/set")
+    assert sum(pinned(servers)) == size_of(objects) and all(pinned(servers))
+    servers[1].run("evict", "/")
+    epoch(servers[1], rest)
+    fake.reset_counts()
+    epoch(servers[2], objects)
+    assert fake.count("GET", lambda key: key in objects) == 0
+    servers[1].run("unpin", "/set")
+    assert pinned(servers) == [0, 0, 0]
+    assert "is not pinned" in servers[0].run("unpin", "/set", check=False).stderr
+    assert "No such file" in servers[0].run("preload", "/nothing", check=False).stderr
+
+    clients = [server.mount() for server in servers]
+    assert not any(client.exists("set/new") for client in clients)
+    fake.put("set/new", b"new")
+    servers[0].run("refresh", "/set")
+    assert [client.read_file("set/new") for client in clients] == [b"new"] * 3
+
+
+@pytest.mark.threads
+def test_a_pin_follows_the_members(fake, cluster):
+    size = size_of(shards(fake, 100, 4 * KiB))
+    first = cluster.member(fake)
+    first.run("pin", "/set")
+    second = cluster.member(fake)
+    wait_until(lambda: all(now := pinned([first, second])) and sum(now) == size, "the pin to be shared")
+    first.stop()
+    wait_until(lambda: pinned([second]) == [size], "the pin to be taken over")
+
+
+def test_a_command_names_the_member_that_failed(fake, cluster):
+    shards(fake, 400)
+    large, small = cluster.member(fake, cache="128M"), cluster.member(fake, cache="16M")
+    await_members([large, small])
+    shards(fake, 1, 400 * MiB, folder="huge")
+    done = small.run("pin", "/", check=False)
+    assert done.returncode == 1 and "raise --cache-size" in done.stderr and "1 more of the members" in done.stderr
+
+    small.kill()
+    done = large.run("evict", "/", check=False)
+    assert done.returncode == 1 and f"member {small.peer}" in done.stderr
+
+
+def test_a_write_reaches_other_members_by_way_of_the_bucket(fake, cluster):
+    writer, reader = cluster.members(2, fake.fill({"file": b"old"}), "--writable", "--upload-delay", "1h")
+    writer.mount().pwrite("file", 0, b"new")
+    assert reader.mount().read_file("file") == b"old"
+    writer.flush()
+    writer.run("refresh", "/")
+    assert reader.mount().read_file("file") == b"new"
+
+
+def test_a_kernel_mount_goes_on_with_another_replica(fake, cluster, guest):
+    blob = fake.put("deep/down/model", Blob(96 * MiB)).data
+    first, other = cluster.member(fake, for_guest=True), cluster.member(fake)
+    await_members([first, other])
+    guest.mount(first)
+    with fake.fail(lambda request: "hold" if request.span.stop > 48 * MiB else None, "GET"):
+        reader = guest.start("sha256sum </mnt/deep/down/model")
+        wait_until(lambda: first.counter("read_bytes") >= 32 * MiB, "the reader to get under way")
+        first.kill()
+        replica = cluster.member(fake, for_guest=True, port=first.port)
+    assert reader.wait().stdout.split()[0] == hashlib.sha256(blob[:]).hexdigest()
+    assert replica.counter("read_bytes") >= 40 * MiB
