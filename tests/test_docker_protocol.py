@@ -146,6 +146,17 @@ def test_a_volume_is_kept_until_its_writes_are_in_the_bucket(fake, driver):
     assert fake.contents() == {"file": b"data"}
 
 
+def test_an_operator_can_give_up_writes_that_will_never_arrive(fake, plugin):
+    plugin.api.create("out", fake.url, **{"writable": "true", "write-through": "off"})
+    fake.fail(403, "PUT")
+    plugin.mount_volume("out").write_file("file", b"data")
+    record, = (plugin.state_dir / "volumes").iterdir()
+    record.unlink()
+    plugin.restart()
+    plugin.api.call("Remove", "out")
+    assert plugin.api.names() == [] and plugin.status()["sources"] == []
+
+
 @pytest.mark.threads
 def test_a_slow_store_holds_up_no_other_volume(fake, plugin):
     def live(number):
