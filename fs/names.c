@@ -165,23 +165,27 @@ int dir_check_empty(struct attempt *attempt, struct item *dir)
     return dir->node && dir->node->child_count ? -ENOTEMPTY : 0;
 }
 
-static void claim_marker(struct overlay *overlay, const char *key, struct ticket *ticket)
+static void claim_marker(struct overlay *overlay, const char *key, bool in_doubt, struct ticket *ticket)
 {
     struct claim *claim = claim_take(overlay, key);
 
+    claim->in_doubt |= in_doubt;
     claim_save(claim);
     ticket_add_claim(ticket, claim);
 }
 
 void dir_claim_markers(struct node *dir, struct ticket *ticket)
 {
+    struct overlay *overlay = dir->overlay;
     char path[PATH_SIZE];
     size_t len = node_path(dir, path);
     char *old_style = xasprintf("%.*s" FOLDER_SUFFIX, (int)len - 1, path);
 
-    claim_marker(dir->overlay, path, ticket);
-    if (dir->had_old_marker && strlen(old_style) <= dir->overlay->export->backend->key_max)
-        claim_marker(dir->overlay, old_style, ticket);
+    claim_marker(overlay, path, false, ticket);
+    len = strlen(old_style);
+    if (dir->had_old_marker && len <= overlay->export->backend->key_max &&
+        !node_at(overlay, old_style, len) && !claim_is_open(claim_find(overlay, old_style, len)))
+        claim_marker(overlay, old_style, true, ticket);
     dir->had_old_marker = false;
     free(old_style);
 }

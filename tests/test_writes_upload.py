@@ -156,11 +156,19 @@ def test_a_file_is_deleted_before_a_directory_takes_its_name(fake, serve):
     assert all(request.began >= deleted for request in fake.requests(WRITES, lambda key: key.startswith("foo/")))
 
 
+def test_a_directory_takes_its_hadoop_marker_along_but_not_a_file_of_that_name(fake, serve):
+    server, nfs = start(serve, fake.fill({"a_$folder$": b"", "a/file": b"a", "b_$folder$": b"mine", "b/file": b"b"}))
+    nfs.move("a", "x")
+    nfs.move("b", "y")
+    server.flush()
+    assert fake.keys() == sorted(nfs.read_tree()) == ["b_$folder$", "x/file", "y/file"]
+
+
 def test_an_emptied_directory_stays_while_its_last_file_is_slow_to_leave(fake, serve):
-    server, nfs = start(serve, fake.fill({"dir/last": b"last"}), "--writable", "--upload-delay", "0s")
-    with fake.fail(403, "COPY") as refusal:
+    server, nfs = start(serve, fake.fill({"dir/last": b"last"}))
+    with fake.fail(403, "COPY"):
         nfs.move("dir/last", "last")
-        refusal.wait(2)
+        assert server.run("flush", "/", check=False).returncode == 1
     server.flush()
     assert fake.keys() == ["dir/", "last"]
 

@@ -63,11 +63,6 @@ bool claim_exists(const struct dir *dir, const struct entry *entry)
     return claim_on(dir, entry) != NULL;
 }
 
-bool claim_is_marker(const struct claim *claim)
-{
-    return ends_with(claim->key, "/") || (!claim->etag && ends_with(claim->key, FOLDER_SUFFIX));
-}
-
 static void count(struct claim *claim, int change)
 {
     struct table *counts = &claim->overlay->claim_counts;

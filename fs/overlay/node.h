@@ -213,7 +213,6 @@ void claim_set_user(struct claim *claim, struct node *user); /* NULL makes it ga
 void claim_settle(struct claim *claim);  /* the key is no longer ours, and has no object of ours */
 void claim_release(struct claim *claim); /* a clean node has the key */
 size_t claims_in(const struct overlay *overlay, const char *dir_path);
-bool claim_is_marker(const struct claim *claim);
 void overlay_void(struct overlay *overlay, uint64_t place_id, nanos at);
 void claims_trim(struct overlay *overlay);
 void claims_free(struct overlay *overlay);

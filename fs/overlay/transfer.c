@@ -204,6 +204,10 @@ static void note_checked(struct transfer *transfer, int err)
     bool as_believed = etag && claim->etag ? strcmp(etag, claim->etag) == 0 : !etag && !claim->etag;
     bool ours = etag && claim->tag[0] && strcmp(transfer->head.writer_tag, claim->tag) == 0;
     bool is_dir = ends_with(claim->key, "/");
+
+    /* NAME_$folder$ marks a directory if it is empty, and is otherwise somebody's file. */
+    ours =
+        ours || (etag && !claim->etag && ends_with(claim->key, FOLDER_SUFFIX) && !transfer->head.info.size);
     if (ours || !etag || is_dir)
         claim_set_etag(claim, etag ? etag : is_dir && !err ? "" : NULL);
 
@@ -468,13 +472,13 @@ static void deleted(struct backend_request *request)
 static void send_change(struct transfer *transfer)
 {
     struct claim *claim = transfer->claim;
+    bool is_dir = ends_with(claim->key, "/");
 
     if (transfer->is_put) {
         begin_call(transfer, &transfer->put.request, put_done);
         backend_put(backend_of(transfer), &transfer->put);
-    } else if (claim->etag || claim_is_marker(claim)) {
-        transfer->remove =
-            (struct backend_remove){ .key = claim->key, .etag = claim_is_marker(claim) ? NULL : claim->etag };
+    } else if (claim->etag || is_dir) {
+        transfer->remove = (struct backend_remove){ .key = claim->key, .etag = is_dir ? NULL : claim->etag };
         begin_call(transfer, &transfer->remove.request, deleted);
         backend_remove(backend_of(transfer), &transfer->remove);
     } else {
