@@ -1,16 +1,16 @@
 #include "cluster/placement.h"
 
-#include <endian.h>
 #include <math.h>
-#define XXH_INLINE_ALL
-#include <xxhash.h>
 
-/* Evenly spread, and neither 0 nor 1. */
-static double draw(uint64_t id, uint64_t item)
+/* Evenly spread, and neither 0 nor 1. Ids and items are random already, and this runs for every member and
+ * every range, so SplitMix64's last step is all the mixing that there is. */
+static inline double draw(uint64_t id, uint64_t item)
 {
-    uint64_t both[] = { htole64(id), htole64(item) };
+    uint64_t bits = id * 0x9e3779b97f4a7c15u + item;
 
-    return ((double)(XXH3_64bits(both, sizeof both) >> 12) + 0.5) * 0x1p-52;
+    bits = (bits ^ bits >> 30) * 0xbf58476d1ce4e5b9u;
+    bits = (bits ^ bits >> 27) * 0x94d049bb133111ebu;
+    return ((double)(int64_t)(bits >> 12) + 0.5) * 0x1p-52;
 }
 
 /* A race of exponential times, which each wins in proportion to its weight. */

@@ -1,11 +1,13 @@
 /* Placement over 1,000 members, by simulation of the function that servers use. */
 #include "tests/unit/unit.h"
 
-#include <stdlib.h>
-
 #include "cluster/placement.h"
 
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+enum { MEMBERS = 100 }; /* the time grows with the square */
+#else
 enum { MEMBERS = 1000 };
+#endif
 
 /* With 2,000 ranges each, chance alone leaves the extremes about 7% from even. */
 enum { RANGES_EACH = 2000 };
