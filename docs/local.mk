@@ -1,4 +1,4 @@
-EXTRA_DIST += docs/docker.md
+EXTRA_DIST += docs/docker.md docs/kubernetes.md
 EXTRA_DIST += docs/stores.md
 EXTRA_DIST += docs/locks.md docs/security.md
 EXTRA_DIST += docs/testing.md

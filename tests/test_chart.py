@@ -65,6 +65,11 @@ def test_the_chart_names_the_programs_version():
     (server(sources={"a]b": {"source": "s3://data"}}), "cannot name a source"),
     (server(allow=[]), "server.allow must list"),
     ({"csi": {"cache": {"tmpfs": True}}}, "needs csi.cache.size"),
+    ({"csi": {"cache": {"hostPath": "/nvme"}}}, "hostPath"),
+    ({"csi": {"stateDir": "state"}}, "stateDir"),
+    ({"cluster": {"enabled": "false"}}, "boolean"),
+    (server(replica=3), "replica"),
+    (server({"writable": True}, replicas="2"), "integer"),
 ])
 def test_a_harmful_or_incomplete_setting_is_refused(values, cause):
     done = helm_template(values)

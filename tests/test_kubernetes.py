@@ -13,7 +13,7 @@ import urllib.request
 import pytest
 import yaml
 
-from harness import HOST_ADDRESS, KiB, MiB, ROOT, FakeS3, images, random_bytes
+from harness import HOST_ADDRESS, KiB, MiB, ROOT, FakeS3, Nfs, images, random_bytes
 from harness.buckets import MinioBucket, store_host
 from harness.guest import NETWORK
 from harness.issuers import Issuers, access_key_of
@@ -28,6 +28,7 @@ READERS = {"nfs-volume": "plain", "nfs-claim": "default", "csi-volume": "default
 SERVER_ADDRESS = "10.96.0.200"  # as in the examples
 DATA = {"empty": b"", "a folder/small": random_bytes(5 * KiB), "sample": random_bytes(MiB + 1, 1),
         "large": random_bytes(9 * MiB, 2)}
+POOLED = {f"{number}/file": random_bytes(2 * MiB, 3 + number) for number in range(3)}
 
 # Each round reads from the server, past the page cache. One file stays open throughout.
 WORK = """
@@ -104,6 +105,7 @@ class Buckets:
 
     def __init__(self, minio):
         self.data, self.results = MinioBucket(minio, "my-data").fill(DATA), MinioBucket(minio, "my-results")
+        MinioBucket(minio, "pooled").fill(POOLED)
         self.store = {"endpoint": self.data.endpoint_at(HOST_ADDRESS), "region": "us-east-1"}
         self.keys = secret("bucket-keys", {name: value for name, value in self.data.env.items() if "KEY" in name})
 
@@ -123,7 +125,7 @@ class Release:
                     "credentialsSecret": "bucket-keys", "nodeIdentity": {"readSources": ["s3://my-data/a folder"]},
                     "env": [{"name": "AWS_ENDPOINT_URL_STS", "value": f"http://{HOST_ADDRESS}:{issuers.port}"}]},
             "server": {"enabled": True, "replicas": 2, "allow": [NETWORK, POD_NETWORK],
-                       "sources": {"data": {"source": "s3://my-data"}},
+                       "sources": {"data": {"source": "s3://my-data"}, "pooled": {"source": "s3://pooled"}},
                        "options": {**buckets.store, "cache-size": "128M"},
                        "credentialsSecret": "bucket-keys", "service": {"clusterIP": SERVER_ADDRESS},
                        "resources": {"requests": {"cpu": "10m"}}}}
@@ -257,6 +259,25 @@ def test_a_container_outlives_the_driver_and_its_pod(cluster, buckets, manifest)
 @pytest.mark.parametrize("name", READERS)
 def test_a_pod_without_privileges_reads_the_bucket(cluster, release, name):
     assert_checksums(cluster.output(READERS[name], name))
+
+
+def test_the_replicas_pool_their_caches(cluster, release):
+    def total(name):
+        return sum(metric(pod, name) for pod in replicas)
+
+    def copies_fetched(path):
+        cluster.wait(lambda: not total("cluster_unreachable_members"), "the replicas to reach each other")
+        before = total("store_received_bytes_total")
+        for pod in replicas:
+            with contextlib.closing(Nfs(pod["status"]["podIP"], 2049)) as client:
+                assert client.mount("/pooled").read_file(path) == POOLED[path]
+        return (total("store_received_bytes_total") - before) / len(POOLED[path])
+
+    replicas = [cluster.ready_pod("bucketnfs", f"bucketnfs-server-{number}") for number in range(2)]
+    cluster.wait(lambda: [metric(pod, "cluster_members") for pod in [*replicas, driver_of(cluster)]] == [2, 2, 1],
+                 "each part to find its own members")
+    # On a starved machine a peer may be passed over as slow, so there are spare files.
+    assert any(1 <= copies_fetched(path) < 1.05 for path in POOLED)
 
 
 def test_a_training_job_runs_on_what_a_preload_job_fetched(cluster, release, buckets):

@@ -70,11 +70,11 @@ livenessProbe:
   failureThreshold: 6
 {{- end }}
 
-{{/* Takes (list $ PART PORT). */}}
+{{/* Takes (list $ PART PORT). The dot that ends the name spares DNS a query for each search domain. */}}
 {{- define "bucketnfs.clusterArguments" -}}
 {{- $root := first . -}}
 {{- if $root.Values.cluster.enabled }}
-- --cluster=dns://{{ include "bucketnfs.name" (initial .) }}-pods.{{ $root.Release.Namespace }}.svc.{{ $root.Values.cluster.domain }}
+- --cluster=dns://{{ include "bucketnfs.name" (initial .) }}-pods.{{ $root.Release.Namespace }}.svc.{{ trimSuffix "." $root.Values.cluster.domain }}.
 - --peer-listen=:{{ last . }}
 - --cluster-secret-file=/etc/bucketnfs/cluster/secret
 {{- if $root.Values.cluster.tlsSecret }}
