@@ -54,6 +54,7 @@ def test_each_way_to_install_serves_a_bucket(tmp_path, bucket, serve, monkeypatc
     package = tmp_path / "from-package"
     assert "systemd-sysusers" in (package / "DEBIAN/postinst").read_text()
     assert "/etc/bucketnfs/bucketnfs.conf" in (package / "DEBIAN/conffiles").read_text()
+    assert (package / "lib/systemd/system/bucketnfs-docker.service").is_file()
     unit = (package / "lib/systemd/system/bucketnfs.service").read_text()
     assert {"Type=notify", "User=bucketnfs"} <= set(unit.splitlines())
     (tmp_path / "bucketnfs.service").write_text(re.sub("^ExecStart=", f"ExecStart={package}", unit, flags=re.M))
