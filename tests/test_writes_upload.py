@@ -234,6 +234,19 @@ def test_an_abandoned_upload_is_aborted(fake, serve, ending):
     assert fake.keys() == ([] if ending == "removed" else ["large"])
 
 
+def test_a_file_that_is_removed_during_its_upload_is_deleted_after_it(fake, serve):
+    server, nfs = start(serve, fake, *EAGERLY)
+    with fake.hold("PUT", "file") as held:
+        nfs.write_file("file", b"doomed")
+        held.wait()
+        nfs.unlink("file")
+        nfs.write_file("later", b"later")
+        wait_until(lambda: "later" in fake.keys(), "a later upload")
+    server.flush()
+    wait_until(lambda: not fake.in_flight, "the store to finish")
+    assert fake.keys() == ["later"]
+
+
 @pytest.mark.parametrize("existed", [False, True])
 def test_when_another_writer_is_first_ours_goes_beside_theirs(source, serve, existed):
     server, nfs = start(serve, source.fill({"file": b"old"} if existed else {}))

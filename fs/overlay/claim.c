@@ -145,6 +145,7 @@ static void close_claim(struct claim *claim)
     free(claim->upload_id);
     claim->upload_id = NULL;
     claim->tag[0] = '\0';
+    claim->given_up_at = 0;
     claim->urgent = claim->in_doubt = false;
     claim->duty.blocked_since = 0;
     duty_recovered(overlay, &claim->duty);

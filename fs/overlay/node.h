@@ -84,6 +84,7 @@ struct claim {
     char *etag;         /* of the object there, or NULL if there is none */
     char tag[TAG_SIZE]; /* of every put to it, since one that was given up may yet land */
     bool in_doubt;      /* one may have replaced that object */
+    nanos given_up_at;  /* when one was left without an answer */
     char *upload_id;
     struct node *user;
     nanos since, settled_at;

@@ -161,6 +161,7 @@ static int load_claim(void *context, const char *key, json_t *record)
     claim->in_doubt = json_int_at(record, "in_doubt");
     claim->upload_id = get_text(record, "upload_id");
     snprintf(claim->tag, sizeof claim->tag, "%s", tag ? tag : "");
+    claim->given_up_at = tag && claim->in_doubt ? claim->since : 0;
     return 0;
 }
 

@@ -17,6 +17,7 @@ enum { TRANSFERS_MAX = 32, LOOKS_WHILE_BUSY = 512, RESTLESS_FACTOR = 10 };
 #define TRIM_TICK (10 * SECOND)
 #define DELAY_WHEN_FULL (200 * MILLISECOND)
 #define BLOCKED_TOO_LONG (30 * SECOND)
+#define LATE_PUT_WAIT (2 * SECOND) /* a put that was given up may land after a deletion that comes sooner */
 #define RETRY_MAX MINUTE
 #define REUPLOAD_RATE                                                                                        \
     (4 * MIB) /* a file that keeps changing is sent no more often than this a second allows */
@@ -299,7 +300,7 @@ static void consider_garbage(struct round *round, struct claim *claim)
     } else if (is_dir && claims_in(overlay, claim->key)) {
         if (claim->duty.stubs.len || claim->urgent)
             clear_way(round, claim, &claim->duty);
-    } else {
+    } else if (round->now - claim->given_up_at > LATE_PUT_WAIT) {
         transfer_garbage(claim);
     }
 }

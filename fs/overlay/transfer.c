@@ -416,6 +416,8 @@ static void note_put(struct transfer *transfer, int err)
     struct claim *claim = transfer->claim;
     struct node *node = transfer->node;
 
+    if (!err || err == -EAGAIN)
+        claim->given_up_at = err ? fs_now(transfer->overlay->export->fs) : 0;
     if (err == -EEXIST) {
         condition_failed(transfer, transfer->put.request.reason.text);
     } else if ((err == -ESTALE || err == -ENOENT) && node && node->base == claim) {
@@ -563,6 +565,7 @@ void transfer_inquiry(struct node *node)
 
 void transfer_garbage(struct claim *claim)
 {
+    claim->in_doubt = claim->in_doubt || claim->given_up_at;
     transfer_start(claim, NULL, false);
 }
 
@@ -570,6 +573,8 @@ void transfer_forget_node(struct transfer *transfer)
 {
     transfer->node->duty.transfer = NULL;
     transfer->node = NULL;
-    if (transfer->call.request == &transfer->put.request)
+
+    /* A single request cannot be called back, and only its answer tells when it is safe to delete. */
+    if (transfer->call.request == &transfer->put.request && transfer->claim->upload_id)
         backend_cancel(&transfer->put.request);
 }
