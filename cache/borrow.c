@@ -13,6 +13,8 @@
 
 enum { OWNERS_TRIED = 2 };
 #define READER_PATIENCE (5 * SECOND) /* with an owner that is not silent, and yet brings no chunk */
+#define BUSY_PATIENCE (20 * SECOND)  /* if other chunks reach it meanwhile, so that the store is no quicker  \
+                                      */
 
 struct borrowing {
     struct fill *fill;
@@ -23,7 +25,8 @@ struct borrowing {
     nanos awaited_since; /* for this chunk; 0 while no reader waits */
     bool announced;      /* the owner knows which chunks are to follow */
     bool stopped, too_slow;
-    uint64_t checksum; /* of the chunk, once it is all gathered */
+    atomic_bool held_up; /* by our own disks, since the last look */
+    uint64_t checksum;   /* of the chunk, once it is all gathered */
 };
 
 bool owned_elsewhere(const struct cache_object *object, uint64_t chunk, struct owner *owner)
@@ -72,6 +75,8 @@ static size_t on_data(struct member_call *call, const void *bytes, size_t len)
     if (len > incoming->append.len - fill->gathered)
         return HTTP_ABORT;
     size_t taken = fill_gather(fill, bytes, len);
+    if (!taken)
+        borrowing->held_up = true;
     if (taken && fill->gathered == incoming->append.len)
         borrowing->checksum = segment_checksum(incoming->append.key, incoming->bytes, incoming->append.len);
     return taken;
@@ -80,12 +85,13 @@ static size_t on_data(struct member_call *call, const void *bytes, size_t len)
 static void check_patience(struct timer *timer)
 {
     struct borrowing *borrowing = container_of(timer, struct borrowing, patience);
+    bool held_up = atomic_exchange(&borrowing->held_up, false);
 
-    borrowing->too_slow = borrowing->fill->awaited;
+    borrowing->too_slow = borrowing->fill->awaited && !held_up;
     if (borrowing->too_slow)
         member_call_cancel(&borrowing->call);
     else
-        timer_start(timer, SECOND, check_patience);
+        timer_start(timer, held_up ? READER_PATIENCE : SECOND, check_patience);
 }
 
 static void give_up(struct borrowing *borrowing)
@@ -152,7 +158,8 @@ static void answered(struct member_call *call)
         if (next_owner)
             cluster_blame(cluster, &call->to, MEMBER_SLOW, "a chunk that it sent fails its checksum");
     } else if (state_is(call, "waiting")) {
-        if (borrowing->awaited_since && clock_now() - borrowing->awaited_since > READER_PATIENCE) {
+        nanos patience = json_bool_at(call->answer, "busy") ? BUSY_PATIENCE : READER_PATIENCE;
+        if (borrowing->awaited_since && clock_now() - borrowing->awaited_since > patience) {
             cluster_blame(cluster, &call->to, MEMBER_NO_STORE, "it waits more than 5 s for the store");
             borrowing->stopped = true;
         }

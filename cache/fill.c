@@ -24,6 +24,7 @@ enum { GETS_MAX = 512, WINDOW_MAX = 256, WINDOW_LOCAL = 8, WINDOW_MIN = 2 };
 #define BUFFERED_OWN (2 * MIB) /* what an origin may always have, however others hog */
 #define BACK_OFF_INTERVAL (250 * MILLISECOND)
 #define COLD_FOR (10 * SECOND)
+#define FLOWING_FOR (3 * SECOND)
 
 static unsigned window_max(const struct origin *origin)
 {
@@ -121,6 +122,11 @@ bool fill_is_cold(const struct origin *origin)
     return clock_now() - origin->cold_at < COLD_FOR;
 }
 
+bool fill_is_flowing(const struct origin *origin)
+{
+    return clock_now() - origin->flowed_at < FLOWING_FOR;
+}
+
 static void drop_buffer(struct incoming *incoming)
 {
     if (!incoming->bytes)
@@ -165,6 +171,9 @@ static void chunk_stored(struct append *append)
         return;
     }
     bool pinned = incoming->terms.mode == FETCH_PIN && segment->class != CLASS_SPARE && !segment->retired;
+    if (!incoming->borrowed || cache->buffered >= BUFFERED_MAX / 2)
+        incoming->origin->flowed_at = clock_now();
+
     bool lent = incoming->terms.for_member && incoming->terms.urgency != URGENT_NOT;
     bool unread = (lent || incoming->terms.urgency != URGENT_READ) && !incoming->asked_for;
     if (!lent && (unread || incoming->asked_for))

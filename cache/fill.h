@@ -30,6 +30,7 @@ struct origin {
     struct link in_pooled;   /* with `team` */
     struct list delegations; /* see borrow.c */
     size_t loans;            /* see lend.c */
+    nanos flowed_at;         /* when a chunk from the store, or one of a backlog, was last written */
     nanos cold_at;           /* when something last had to come from the store, here or at an owner */
 };
 
@@ -66,6 +67,9 @@ struct fill {
 size_t fill_gather(struct fill *fill, const void *bytes, size_t len);
 void fill_drop_gathered(struct fill *fill);
 void fill_keep_borrowed(struct fill *fill);
+
+/* Whether fills are getting on, so that one that takes long is waiting its turn and is not stuck. */
+bool fill_is_flowing(const struct origin *origin);
 
 /* The owner has done what it could, and the store sends the rest. */
 void fill_borrowing_over(struct fill *fill);

@@ -5,7 +5,8 @@
  *   chunk  { count, urgent, cache_only }: send it, and fetch `count` chunks from there on
  *   fetch  { idle_ms }: keep its range, at the cost of what has been unused for that long
  * The answer's `state` is "data" with a `checksum`, "kept", "no-room", "absent", "failed", "store-down", or
- * "waiting", which says that we are well and that the question is to be asked again. */
+ * "waiting", which says that we are well and that the question is to be asked again; with `busy`, that other
+ * chunks are arriving. */
 #include "cache/fill.h"
 
 #include <errno.h>
@@ -175,7 +176,8 @@ static void chunk_overdue(struct timer *timer)
         timer_start(timer, ANSWER_POLL, chunk_overdue);
         return;
     }
-    answer_state(loan->request, "waiting", true);
+    member_answer(loan->request,
+                  json_pack("{sssb}", "state", "waiting", "busy", fill_is_flowing(loan->origin)));
     loan_free(loan);
 }
 

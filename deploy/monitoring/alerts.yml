@@ -50,3 +50,10 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.instance }} reads without its cache disk {{ $labels.disk }}"
+
+      - alert: BucketnfsClusterDegraded
+        expr: bucketnfs_cluster_unreachable_members > 0 or bucketnfs_cluster_registry_reachable == 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} cannot reach a member, or etcd or DNS; `bucketnfs status` says which"
