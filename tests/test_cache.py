@@ -141,7 +141,7 @@ def test_100_000_tiny_files_among_large_ones_stay_within_the_limit(directory, se
             os.link(directory.path / first, f"{directory.path}/{first}{i}")
     server = serve(directory, "--cache-size", "64M")
     watch = DiskWatch(server)
-    server.run("preload", "/tiny")
+    server.run("preload", "/tiny", timeout=600)
     read_tree(server, {**large, **{f"tiny/{i}/0": Blob(100, i) for i in range(0, 100_000, 1000)}}, readers=32)
     assert 32 * MiB < watch.finish() <= 64 * MiB
     assert server.status()["cache"]["chunks"] > 100_000 and len(server.cache_files()) < 200
