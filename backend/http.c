@@ -39,7 +39,7 @@ struct http_transfer {
     struct http_request *request;
     struct curl_slist *headers, *addresses;
     struct timer timer;
-    nanos started, moved;
+    nanos started, moved, checked;
     uint64_t body_offset;
     bool body_waits, data_waits;
     size_t data_taken; /* of the bytes that libcurl will offer again */
@@ -217,14 +217,18 @@ static void check_transfer(struct timer *timer)
     struct http_transfer *transfer = container_of(timer, struct http_transfer, timer);
     struct http_request *request = transfer->request;
     nanos stall = request->stall ? request->stall : 10 * SECOND;
+    nanos now = clock_now(), late = now - transfer->checked - CHECK_INTERVAL;
 
+    /* The time for which this thread did not run is not the other side's silence. */
+    transfer->moved = MIN(transfer->moved + MAX(late, 0), now);
+    transfer->checked = now;
     timer_start(timer, CHECK_INTERVAL, check_transfer);
     if (request->cancelled && *request->cancelled) {
         set_failure(request, -ECANCELED, "cancelled");
     } else if (transfer->data_waits) {
         transfer->data_waits = false;
         apply_pauses(transfer);
-    } else if (!transfer->body_waits && clock_now() - transfer->moved > stall) {
+    } else if (!transfer->body_waits && now - transfer->moved > stall) {
         char reason[64];
         snprintf(reason, sizeof reason, "no answer for %g s", nanos_seconds(stall));
         set_failure(request, -ETIMEDOUT, reason);
@@ -427,7 +431,7 @@ static void start(struct task *task)
 
     request->transfer = transfer;
     transfer->request = request;
-    transfer->started = transfer->moved = clock_now();
+    transfer->started = transfer->moved = transfer->checked = clock_now();
     transfer->handle.done = finish;
     http_pool_take(&current_lane(request->client)->pool, &transfer->handle);
 

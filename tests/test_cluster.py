@@ -1,5 +1,7 @@
 """Servers that pool their caches: what the store is asked for, and what the commands do."""
+import datetime
 import hashlib
+import time
 import urllib.request
 
 import pytest
@@ -111,6 +113,39 @@ def test_only_members_with_the_source_and_the_identity_share_it(fake, new_fake, 
         epoch(server, objects)
     assert fetched(fake) == 3 * size_of(objects)
     assert all(server.counter("peer_sent_bytes") == server.counter("peer_received_bytes") == 0 for server in strangers)
+
+
+def test_a_volume_is_pooled_among_the_nodes_that_have_it(fake, cluster, driver):
+    objects, nodes = shards(fake, 60, 10 * KiB), []
+    for command in ("docker-plugin", "docker-plugin", "csi-node"):
+        peer = f"127.0.0.1:{free_port()}"
+        nodes.append(driver(command, "--endpoint", fake.endpoint, *cluster.options(peer), env=fake.env))
+        nodes[-1].peer = peer
+    await_members(nodes)
+
+    def await_sources(count):
+        for node in nodes:
+            wait_until(lambda: sum(member["sources"] for member in node.status()["cluster"]["members"]) == count)
+
+    for node, name in zip(nodes, ("one", "other")):
+        node.api.create(name, fake.url)
+    await_sources(2)
+    assert nodes[0].mount_volume("one").read_tree() == nodes[1].mount_volume("other").read_tree() == fake.contents()
+    assert fetched(fake) == size_of(objects) and nodes[2].counter("peer_sent_bytes") == 0
+    nodes[0].api.call("Remove", "one")
+    await_sources(1)
+
+
+def test_a_snapshot_is_pooled(bucket, cluster):
+    bucket.s3.put_bucket_versioning(Bucket=bucket.name, VersioningConfiguration={"Status": "Enabled"})
+    then = {f"file{i}": b"then" for i in range(12)}
+    bucket.fill(then)
+    time.sleep(0.01)
+    moment = datetime.datetime.now(datetime.timezone.utc).isoformat()
+    time.sleep(0.01)
+    servers = cluster.members(2, bucket.fill({key: b"now" for key in then}), "--as-of", moment)
+    assert [server.mount().read_tree() for server in servers] == [then, then]
+    assert sum(server.counter("store_received_bytes") for server in servers) == size_of(then)
 
 
 def test_a_member_that_comes_goes_or_moves_moves_only_its_share(fake, cluster):

@@ -72,10 +72,13 @@ class Cluster:
         self.secret_file = home / "secret"
         self.secret_file.write_text(SECRET + "\n")
 
+    def options(self, listen):
+        return ["--cluster", self.url, "--peer-listen", listen, "--cluster-secret-file", self.secret_file]
+
     def member(self, source, *options, cache="256M", peer=None, listen=None, start=True, **details):
         peer = peer or f"127.0.0.1:{free_port()}"
-        server = self.serve(source, "--cluster", self.url, "--peer-listen", listen or peer, "--cache-size", cache,
-                            "--cluster-secret-file", self.secret_file, *options, start=False, **details)
+        server = self.serve(source, *self.options(listen or peer), "--cache-size", cache, *options, start=False,
+                            **details)
         server.peer = peer
         return server.start() if start else server
 
