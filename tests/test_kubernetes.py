@@ -303,7 +303,8 @@ def test_a_refusal_is_in_the_pods_events(cluster, release, volume, cause):
     name = volume["name"]
     cluster.apply("default", pod_with(name, [volume]))
     path = f"/api/v1/namespaces/default/events?fieldSelector=involvedObject.name={name},reason=FailedMount"
-    assert cause in cluster.wait(lambda: cluster.get(path)["items"], "the event")[0]["message"]
+    answers = cluster.wait(lambda: re.findall("rpc error: .*", cluster.fetch(path)), "the driver's answer")
+    assert cause in answers[0]
     cluster.run("kubectl", "delete", "pod", name, "--wait=false")
 
 
@@ -377,6 +378,7 @@ class TestOnePodWithEachKindOfIdentity:
         status, public = cluster.execute(driver, "bucketnfs", "status", "--json"), metrics(driver)
         assert "default/identities/private" in [source["name"] for source in json.loads(status)["sources"]]
         assert 'volume="private",volume_pod="default/identities"' in public
+        assert "s3://my-data/a folder" in cluster.execute(driver, "bucketnfs", "status", "/default/identities/node")
         exports = [export for export, _ in driver_mounts(cluster, pod)]
         assert len(exports) == 5
         for hidden in *exports, "SECRET-", buckets.keys["stringData"]["AWS_SECRET_ACCESS_KEY"]:
