@@ -13,8 +13,7 @@
 
 enum { OWNERS_TRIED = 2 };
 #define READER_PATIENCE (5 * SECOND) /* with an owner that is not silent, and yet brings no chunk */
-#define BUSY_PATIENCE (20 * SECOND)  /* if other chunks reach it meanwhile, so that the store is no quicker  \
-                                      */
+#define BUSY_PATIENCE (20 * SECOND)  /* if other chunks reach it meanwhile: the store is no quicker */
 
 struct borrowing {
     struct fill *fill;
