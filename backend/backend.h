@@ -129,9 +129,10 @@ struct backend_put {
     const char *key; /* ends in '/' for OBJECT_DIR, which stores a marker */
     enum object_kind kind;
     uint64_t size;
-    struct object_posix posix; /* if absent, a local file keeps its mode, and takes any mtime but 0 */
-    const char *writer_tag;    /* stored with the object, so that a writer can know it for its own */
-    const char *replaces;      /* the ETag that the key must have now, or NULL if it must be absent */
+    struct object_posix
+        posix; /* if absent, a copy or a local file keeps its own, but for an mtime that is not 0 */
+    const char *writer_tag; /* stored with the object, so that a writer can know it for its own */
+    const char *replaces;   /* the ETag that the key must have now, or NULL if it must be absent */
 
     /* Fills `out` or returns a negative errno. Runs on worker threads, several at once, and may block.
      * NULL makes the put a copy of the whole base. */
@@ -147,7 +148,8 @@ struct backend_put {
 
     /* Optional, on the submitting loop, before `done`: a multipart upload began. A put that fails tries
      * to abort its upload, even for a second after it is cancelled. After a crash, or if the store was
-     * unreachable, give the id to backend_remove. */
+     * unreachable, give the id to backend_remove. A local put makes no such call: its id is its writer_tag.
+     */
     void (*upload_began)(struct backend_put *put, const char *upload_id);
 
     struct object_info stored; /* ETag and size; the caller frees it */

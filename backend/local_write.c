@@ -8,8 +8,11 @@
 #include <string.h>
 #include <sys/xattr.h>
 #include <unistd.h>
+#include <xxhash.h>
 
 #include "backend/local_tree.h"
+
+enum { DRAFT_NAME_SIZE = sizeof LOCAL_TEMPORARY_PREFIX + 16 };
 
 struct draft {
     struct local_tree *tree;
@@ -18,7 +21,7 @@ struct draft {
     struct local_object base; /* open only for a copy */
     struct stat model;        /* what is copied or replaced; zeroed if neither */
     int fd;
-    char name[sizeof LOCAL_TEMPORARY_PREFIX + 16];
+    char name[DRAFT_NAME_SIZE];
     bool named;
 };
 
@@ -231,12 +234,18 @@ static int open_base(struct draft *draft)
     return err == -ENOENT || err == -ENOTDIR || err == -ELOOP ? -ESTALE : err;
 }
 
+static void name_draft(char name[DRAFT_NAME_SIZE], const char *writer_tag)
+{
+    snprintf(name, DRAFT_NAME_SIZE, LOCAL_TEMPORARY_PREFIX "%016" PRIx64,
+             writer_tag ? (uint64_t)XXH3_64bits(writer_tag, strlen(writer_tag)) : random_u64());
+}
+
 static int put_object(struct local_tree *tree, struct backend_put *put)
 {
     struct draft draft = { .tree = tree, .put = put, .place.dir = -1, .base.fd = -1, .fd = -1 };
     int err = open_base(&draft);
 
-    snprintf(draft.name, sizeof draft.name, LOCAL_TEMPORARY_PREFIX "%016" PRIx64, random_u64());
+    name_draft(draft.name, put->writer_tag);
     if (!err)
         err = local_find(tree, put->key, true, &draft.place);
     if (!err)
@@ -310,18 +319,25 @@ static int remove_object(struct local_tree *tree, const struct local_place *plac
     return err;
 }
 
+static int remove_draft(const struct local_place *place, const char *writer_tag)
+{
+    char name[DRAFT_NAME_SIZE];
+
+    name_draft(name, writer_tag);
+    return errno_of(unlinkat(place->dir, name, 0));
+}
+
 int local_remove(struct local_tree *tree, const struct backend_remove *remove)
 {
-    if (remove->upload_id)
-        return 0;
-
     bool is_dir = ends_with(remove->key, "/");
     char *path = xstrndup(remove->key, strlen(remove->key) - is_dir);
     struct local_place place;
     int err = local_find(tree, path, false, &place);
 
     if (!err) {
-        if (place.name)
+        if (remove->upload_id)
+            err = remove_draft(&place, remove->upload_id);
+        else if (place.name)
             err = is_dir ? remove_dir(&place) : remove_object(tree, &place, remove->etag);
         if (!err)
             err = local_sync_dir(place.dir);

@@ -124,12 +124,17 @@ static void describe_posix(struct http_headers *headers, enum object_kind kind,
     static const mode_t types[] = {
         [OBJECT_FILE] = S_IFREG, [OBJECT_DIR] = S_IFDIR, [OBJECT_SYMLINK] = S_IFLNK
     };
-    nanos fraction = (posix->mtime % SECOND + SECOND) % SECOND;
-    int64_t seconds = (posix->mtime - fraction) / SECOND;
 
     http_headers_printf(headers, META "mode", "%u", types[kind] | (posix->mode & ALLPERMS));
     http_headers_printf(headers, META "uid", "%u", posix->uid);
     http_headers_printf(headers, META "gid", "%u", posix->gid);
+}
+
+static void describe_mtime(struct http_headers *headers, nanos mtime)
+{
+    nanos fraction = (mtime % SECOND + SECOND) % SECOND;
+    int64_t seconds = (mtime - fraction) / SECOND;
+
     if (fraction)
         http_headers_printf(headers, META "mtime", "%" PRId64 ".%09" PRId64, seconds, fraction);
     else
@@ -153,6 +158,8 @@ void s3_object_describe(struct http_headers *headers, const struct backend_put *
 {
     if (put->writer_tag)
         http_headers_add(headers, WRITER_TAG, put->writer_tag);
+    if (put->posix.present || put->posix.mtime)
+        describe_mtime(headers, put->posix.mtime);
     if (put->posix.present)
         describe_posix(headers, put->kind, &put->posix);
     else if (put->kind == OBJECT_SYMLINK && !original)

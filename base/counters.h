@@ -14,7 +14,7 @@
     X(calls_denied, "Calls refused by an export's access rules") \
     X(read_bytes, "Bytes sent to clients in READ replies") \
     X(written_bytes, "Bytes taken from clients in WRITE calls") \
-    X(write_conflicts, "Files stored under a conflict name because another writer changed the key first") \
+    X(write_conflicts, "Changes set aside or dropped because another writer changed the key first") \
     X(cache_hits, "READs answered without waiting for the store") \
     X(cache_misses, "READs that waited for the store or another member") \
     X(cache_corrupt_chunks, "Cached chunks or segment indexes that failed their check and were dropped") \

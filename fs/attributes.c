@@ -55,11 +55,20 @@ void attributes_apply(struct node *node, const struct fs_change *change)
         node_truncate(node, change->size);
         node_restamp(node, change->size ? node->created : now, now);
     }
-    node_touch(node, change->set_size || change->touch);
+    node_touch(node, change->set_size || change->set_mtime || change->touch);
     if (change->set_mtime && !change->touch)
         node->mtime = change->mtime;
     node->wants_marker = node->kind == FS_DIR;
     node_save(node);
+}
+
+int attributes_prepare(struct asker *asker, struct item *item, const struct fs_change *change)
+{
+    int err = change_adopt(asker, item);
+
+    if (!err && change->set_size && (err = node_reserve_for_size(item->node, change->size)) == -EAGAIN)
+        return node_await_room(item->node, asker);
+    return err;
 }
 
 static bool is_empty(const struct fs_change *change)
@@ -81,7 +90,7 @@ int change_setattr(struct attempt *attempt)
     if (change->guarded && change->guard_ctime != out->before.ctime)
         return -ECHILD;
     if (is_empty(change) || (err = attributes_check(attempt, &out->before, change)) ||
-        (err = change_adopt(&attempt->asker, item)))
+        (err = attributes_prepare(&attempt->asker, item, change)))
         return err;
 
     node_make_pending(item->node);

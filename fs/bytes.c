@@ -112,10 +112,7 @@ static int fetch_staged(struct pending *pending, struct node *node)
     change_hold(pending, node);
     if (node->spare)
         node_set_spare(node, true);
-    pending->committed = true;
-    pending->waiter.what = "the staging disk";
-    pending->io = (struct stage_io){ .work = read_stage, .done = stage_was_read };
-    stage_run(node->stage, &pending->io);
+    pending_use_stage(pending, (struct stage_io){ .work = read_stage, .done = stage_was_read });
     brlock_write_end(&pending->fs->lock);
     return WAITING;
 }

@@ -10,6 +10,8 @@
 
 #include "fs/replies.h"
 
+enum { BACKLOG_MAX = 200 * 1000 };
+
 static int adopt_as(struct asker *asker, struct item *item, struct node *dir, const char *name, size_t len)
 {
     struct export *export = asker->export;
@@ -113,6 +115,15 @@ void change_hold(struct pending *pending, struct node *node)
     pending->path = xstrndup(path, node_path(node, path));
 }
 
+int pending_use_stage(struct pending *pending, struct stage_io io)
+{
+    pending->committed = true;
+    pending->waiter.what = "the staging disk";
+    pending->io = io;
+    stage_run(pending->node->stage, &pending->io);
+    return WAITING;
+}
+
 static void upload_failed(void *owner, UNUSED const char *path, int err, UNUSED const char *reason)
 {
     struct pending *pending = owner;
@@ -187,14 +198,43 @@ int change_commit(struct pending *pending)
     return await_journal(pending);
 }
 
+static void await_name(struct pending *pending, const struct fs_handle *bytes, const char *name)
+{
+    struct overlay *overlay = pending->export->overlay;
+    struct handle handle;
+    const struct node *node =
+        handle_decode(bytes, &handle) ? node_by_id(overlay, handle_fileid(&handle)) : NULL;
+    char path[PATH_SIZE];
+
+    if (!node)
+        return;
+    size_t len = node_path(node, path);
+    char *tree = name ? xasprintf("%s%s", path, name) : xstrndup(path, len - ends_with(path, "/"));
+    ticket_add_tree(pending->ticket, overlay, tree);
+    free(tree);
+}
+
 static int replay(struct pending *pending, const struct fs_outcome *first)
 {
-    pending->op->out = *first;
+    struct fs_op *op = pending->op;
+
+    op->out = *first;
     if (first->err)
         return first->err;
-    if (change_ticket(pending))
-        ticket_add_tree(pending->ticket, pending->export->overlay, "");
+    if (change_ticket(pending)) {
+        await_name(pending, &op->handle, op->name);
+        await_name(pending, &op->to_handle, op->to_name);
+    }
     return await_journal(pending);
+}
+
+/* Pending changes take memory, so past a number of them new ones wait for the store. */
+static bool must_hold_back(struct overlay *overlay, const struct fs_op *op)
+{
+    if (op->kind == FS_COMMIT || overlay->pending.len + overlay->garbage.len < BACKLOG_MAX)
+        return false;
+    overlay->rush_before = fs_now(overlay->export->fs);
+    return true;
 }
 
 int attempt_change(struct attempt *attempt)
@@ -214,6 +254,8 @@ int attempt_change(struct attempt *attempt)
     if (!attempt->pending)
         return WAITING;
     const struct fs_outcome *first = replies_find(export->fs->replies, op->request_id);
+    if (!first && must_hold_back(export->overlay, op))
+        return wait_on(&attempt->asker, &export->overlay->watchers, "earlier changes to be uploaded", NULL);
     brlock_write_begin(&export->fs->lock);
     int err = first ? replay(attempt->pending, first) : functions[op->kind](attempt);
     brlock_write_end(&export->fs->lock);

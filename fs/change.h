@@ -29,6 +29,9 @@ int change_commit(struct pending *pending);
 /* Keep the node, and its path for `status`, until the op ends. */
 void change_hold(struct pending *pending, struct node *node);
 
+/* Have the held node's stage do something, which the op then waits for. Returns WAITING. */
+int pending_use_stage(struct pending *pending, struct stage_io io);
+
 /* names.c */
 int change_create(struct attempt *attempt);
 int change_remove(struct attempt *attempt);
@@ -53,6 +56,8 @@ int change_rename(struct attempt *attempt);
 int change_setattr(struct attempt *attempt);
 int attributes_check(const struct attempt *attempt, const struct fs_attr *attr,
                      const struct fs_change *change);
+int attributes_prepare(struct asker *asker, struct item *item,
+                       const struct fs_change *change);                   /* adopts it */
 void attributes_apply(struct node *node, const struct fs_change *change); /* to a pending node, or the root */
 
 /* write.c */

@@ -185,6 +185,7 @@ static bool has_settled(void *context)
     struct export *export = request->export;
 
     pendings_stop(export);
+    overlay_stop(export);
     dirs_stop(export);
     if (export->busy || origin_busy(export->origin))
         return false;

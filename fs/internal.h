@@ -73,7 +73,8 @@ struct export
 
     struct prefetch *prefetch;
     struct list jobs;
-    struct overlay *overlay; /* NULL if nothing can be or has been written */
+    _Atomic nanos stages_named_before; /* staging's directory has those made earlier on stable storage */
+    struct overlay *overlay;           /* NULL if nothing can be or has been written */
 };
 
 /* The time that knowledge is dated by. It never steps, and it compares with that of an earlier run. */

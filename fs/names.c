@@ -69,7 +69,7 @@ static int create_again(struct attempt *attempt, struct item *file)
         (op->how == FS_EXCLUSIVE && !(file->node && file->node->verifier == verifier_of(op))))
         return -EEXIST;
     int err = attributes_check(attempt, &attr, &resize);
-    if (err || (err = change_adopt(&attempt->asker, file)))
+    if (err || (err = attributes_prepare(&attempt->asker, file, &resize)))
         return err;
     if (resize.set_size) {
         node_make_pending(file->node);
@@ -196,6 +196,7 @@ void name_remove(struct node *node, struct ticket *ticket)
     char path[PATH_SIZE];
     size_t len = node_path(node, path);
 
+    node_postpone_deletions(node);
     node_make_pending(node);
     if (node->kind == FS_DIR)
         dir_claim_markers(node, ticket);

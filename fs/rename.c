@@ -5,6 +5,7 @@
 #include <errno.h>
 
 enum { TREE_MAX = 100 * 1000, LISTINGS_AT_ONCE = 32 };
+#define GATHER_MAX (25 * SECOND) /* within a call's deadline, after which it would begin again */
 
 /* Where we do not know in what order a tree was written, its likely done markers go last. */
 enum rank { RANK_ORDINARY = 1, RANK_NEWEST, RANK_EMPTY };
@@ -104,6 +105,7 @@ static void move(struct node *node, struct node *dir, const char *name, nanos ne
 {
     nanos now = fs_now(node->overlay->export->fs);
 
+    node_postpone_deletions(node);
     if (node->kind == FS_DIR)
         uproot(node, newest, ticket);
     else
@@ -113,6 +115,16 @@ static void move(struct node *node, struct node *dir, const char *name, nanos ne
     node_touch(node, false);
     node_restamp(node, now, now);
     replant(node, ticket);
+}
+
+/* Returns since when its name has been waiting for an upload. */
+static nanos replace(struct node *target, struct ticket *ticket)
+{
+    nanos since = target->pending && !target->duty.transfer ? target->pending_since : INT64_MAX;
+
+    target->replaced = true;
+    name_remove(target, ticket);
+    return since;
 }
 
 static int check_target(struct attempt *attempt, const struct item *item, const struct item *dir,
@@ -134,9 +146,12 @@ static int check_target(struct attempt *attempt, const struct item *item, const 
 static int check_tree(struct attempt *attempt, struct node *node, const struct node *dir,
                       struct extent *extent)
 {
+    const struct asker *asker = &attempt->asker;
     char path[PATH_SIZE];
     int err = gather(&(struct gathering){ .attempt = attempt }, node);
 
+    if (err == WAITING && asker->now - asker->began > GATHER_MAX && !asker->export->troubled)
+        return -EXDEV;
     if (err)
         return err;
     measure(node, node_path(dir, path) + strlen(attempt->op->to_name) + (node->kind == FS_DIR), extent);
@@ -171,9 +186,9 @@ int change_rename(struct attempt *attempt)
         return err;
 
     struct ticket *ticket = change_ticket(attempt->pending);
-    if (target.node)
-        name_remove(target.node, ticket);
+    nanos name_pending_since = target.node ? replace(target.node, ticket) : INT64_MAX;
     move(item.node, to.node, op->to_name, extent.newest, ticket);
+    item.node->pending_since = MIN(item.node->pending_since, name_pending_since);
     change_hold(attempt->pending, item.node);
     if (to.node != from->node)
         dir_lost_entry(from->node, ticket);

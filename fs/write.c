@@ -17,23 +17,15 @@ static void stage_synced(struct stage_io *io)
     bool still_its_stage = node->stage == io->stage;
 
     if (still_its_stage)
-        node_synced(node, io->err);
-    if (still_its_stage && io->err) {
-        pending_finish(pending, io->err);
+        node_synced(node, io->sync_err);
+    if (still_its_stage && io->sync_err) {
+        pending_finish(pending, io->sync_err);
         return;
     }
     pending->op->verifier = node->overlay->verifier;
     if (!node->dead)
         ticket_add_node(change_ticket(pending), node);
     change_commit(pending);
-}
-
-static void sync_stage(struct pending *pending)
-{
-    pending->committed = true;
-    pending->waiter.what = "the staging disk";
-    pending->io = (struct stage_io){ .done = stage_synced };
-    stage_run(pending->node->stage, &pending->io);
 }
 
 int change_sync(struct attempt *attempt)
@@ -49,10 +41,8 @@ int change_sync(struct attempt *attempt)
     if (!node || !node->pending)
         return 0;
     change_hold(pending, node);
-    if (node->stage) {
-        sync_stage(pending);
-        return WAITING;
-    }
+    if (node->stage)
+        return pending_use_stage(pending, (struct stage_io){ .done = stage_synced, .syncs = true });
     ticket_add_node(change_ticket(pending), node);
     return change_commit(pending);
 }
@@ -109,7 +99,7 @@ static void bytes_written(struct stage_io *io)
     } else {
         note_written(pending, node);
         if (op->stable)
-            sync_stage(pending);
+            stage_synced(io);
         else
             pending_finish(pending, 0);
     }
@@ -140,9 +130,7 @@ int change_write(struct attempt *attempt)
         return err == -EAGAIN ? node_await_room(item->node, &attempt->asker) : err;
 
     begin_change(item->node);
-    pending->committed = true;
-    pending->waiter.what = "the staging disk";
-    pending->io = (struct stage_io){ .work = write_bytes, .done = bytes_written, .writes = true };
-    stage_run(item->node->stage, &pending->io);
-    return WAITING;
+    return pending_use_stage(
+        pending,
+        (struct stage_io){ .work = write_bytes, .done = bytes_written, .writes = true, .syncs = op->stable });
 }

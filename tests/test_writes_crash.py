@@ -5,6 +5,7 @@ and the bucket comes to show the same."""
 import itertools
 import shutil
 import signal
+import sqlite3
 import subprocess
 from pathlib import Path
 
@@ -154,3 +155,17 @@ def test_a_kill_at_each_request_that_changes_the_store(fake, serve, story, lands
         if not rule.fired:
             break
     assert nth > 2
+
+
+def test_staged_bytes_outlive_a_truncation_that_the_journal_has_not_got(fake, serve):
+    server = fresh(fake, serve, {})
+    nfs = server.mount()
+    file = nfs.write_file("file", b"acknowledged")
+    journal = sqlite3.connect(server.state_dir / "journal.db", isolation_level=None)
+    journal.execute("BEGIN IMMEDIATE")
+    nfs.setattr(file, {"size": 0}, wait=False)
+    wait_until(lambda: server.status()["waiting_calls"])
+    server.status()
+    server.kill()
+    journal.close()
+    recover(server, fake, [{"file": b"acknowledged"}])

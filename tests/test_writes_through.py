@@ -1,11 +1,14 @@
 """With --write-through, what is acknowledged is in the bucket, and servers see each other's work at once."""
+import signal
+
 import pytest
 
-from harness import MiB, Status, fails_with, in_parallel, random_bytes
+from harness import MiB, Status, fails_with, in_parallel, random_bytes, wait_until
 from harness.fake_s3 import WRITES
 from harness.nfs import GUARDED, UNSTABLE
 
 THROUGH = ("--writable", "--write-through")
+UPLOAD = "an upload to the store"
 
 
 def test_each_acknowledged_change_is_in_the_source(source, serve):
@@ -85,3 +88,32 @@ def test_servers_do_not_create_or_remove_over_each_other(bucket, serve):
     with fails_with(Status.EXIST):
         second.create(*second.locate("dir/lock"), mode=GUARDED)
     assert bucket.contents() == {"dir/file": b"first", "dir/lock": b"first"}
+
+
+def test_a_write_is_answered_when_its_file_is_unlinked_while_open(fake, serve):
+    server = serve(fake, *THROUGH)
+    nfs = server.mount()
+    file = nfs.create(nfs.root, "file").handle
+    with fake.hold("PUT") as held:
+        first = nfs.write(file, 0, b"1", wait=False)
+        held.wait()
+        second = nfs.write(file, 1, b"2", wait=False)
+        wait_until(lambda: [call["waits_for"] for call in server.status()["oldest_calls"]] == [UPLOAD, UPLOAD])
+        nfs.move("file", ".nfs" + "0" * 24)
+    assert first.result().count == second.result().count == 1
+    nfs.unlink(".nfs" + "0" * 24)
+    assert fake.keys() == []
+
+
+@pytest.mark.threads
+def test_a_source_is_removed_under_a_write_that_has_yet_to_reach_the_bucket(directory, serve, tmp_path):
+    config, kept = tmp_path / "config", f"[kept]\nsource = {directory.path}\n"
+    config.write_text(f"{kept}[gone]\nsource = {directory.path}\nwrite-through = yes\n")
+    server = serve(None, "--config", config)
+    nfs = server.mount("/gone")
+    file = nfs.create(nfs.root, "file").handle
+    config.write_text(kept)
+    for offset in range(200):
+        nfs.write(file, offset, b"x", wait=False)
+    server.signal(signal.SIGHUP)
+    wait_until(lambda: "no longer serving" in server.log, "the removal")

@@ -381,3 +381,74 @@ def test_full_staging_gives_nospc_and_keeps_what_it_took(fake, serve, tmp_path, 
         assert nfs.read_file(file) == taken
     server.flush()
     assert holds(fake, {"file": taken})
+
+
+def test_a_name_that_keeps_being_replaced_is_still_uploaded(fake, serve):
+    server, nfs = start(serve, fake, *EAGERLY)
+
+    def replace_and_look():
+        nfs.write_file("next", b"state")
+        nfs.move("next", "latest")
+        return "latest" in fake.keys()
+
+    wait_until(replace_and_look, "an upload", timeout=90)
+
+
+def test_an_old_checkpoint_stays_until_a_newer_one_is_in_the_bucket(fake, serve):
+    server, nfs = start(serve, fake.fill({"1": b"first"}))
+    nfs.write_file("2", b"second")
+    nfs.unlink("1")
+    nfs.write_file("3", b"third")
+    nfs.unlink("2")
+    with fake.fail(403, "PUT"):
+        assert server.run("flush", "/", check=False).returncode == 1
+        assert fake.keys() == ["1"]
+    server.flush()
+    assert fake.keys() == ["3"]
+
+
+def test_a_rename_keeps_metadata_that_this_server_never_read(bucket, serve):
+    first, nfs = start(serve, bucket)
+    nfs.write_file("dir/run", b"script", mode=0o700)
+    nfs.symlink(nfs.resolve("dir"), "link", "run")
+    first.flush()
+    second, nfs = start(serve, bucket)
+    nfs.move("dir", "moved")
+    nfs.setattr(nfs.resolve("moved/run"), {"mtime": 1_000_000_000 * SECOND})
+    second.flush()
+    reader = serve(bucket, "--posix-metadata").mount()
+    assert (reader.stat("moved/run").mode, reader.stat("moved/run").mtime) == (0o700, 1_000_000_000 * SECOND)
+    assert reader.stat("moved/link").type == LNK
+
+
+def test_a_rename_of_a_replaced_object_spares_its_target(fake, serve):
+    server, nfs = start(serve, fake.fill({"a": b"old", "b": b"target"}))
+    nfs.listdir()
+    fake.put("a", b"theirs")
+    nfs.move("a", "b")
+    assert server.run("flush", "/", check=False).returncode == 1
+    server.flush()
+    assert fake.contents() == nfs.read_tree() == {"a": b"theirs", "b": b"target"}
+    assert server.counter("write_conflicts") == 1
+
+
+def test_full_staging_does_not_block_the_downloads_that_uploads_wait_for(fake, serve):
+    old = {"cut": random_bytes(5 * MiB), "open": random_bytes(20 * MiB)}
+    server, nfs = start(serve, fake.fill(old), *ON_FLUSH, "--staging-size", "16M")
+    nfs.setattr(nfs.resolve("cut"), {"size": 5 * MiB - 1})
+    still_open, new = nfs.resolve("open"), random_bytes(12 * MiB)
+    nfs.write_file("new", new)
+    nfs.move("open", ".nfs" + "0" * 24)
+    nfs.move("new", "open")
+    server.flush()
+    assert holds(fake, {"cut": old["cut"][:-1], "open": new})
+    assert nfs.pread(still_open, 19 * MiB, 100) == old["open"][19 * MiB:][:100]
+
+
+def test_scattered_writes_survive_a_kill_with_their_holes(fake, serve):
+    server, nfs = start(serve, fake)
+    file, data = nfs.create(nfs.root, "sparse").handle, b"".join(b"x".rjust(100, b"\0") for _ in range(600))
+    for offset in range(99, len(data), 100):
+        nfs.write(file, offset, b"x", UNSTABLE)
+    nfs.commit(file)
+    assert server.restart().mount().read_file("sparse") == data

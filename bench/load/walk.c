@@ -25,7 +25,9 @@ static void check_entry(struct listing *listing, const struct entry *entry)
         die("a listing holds '%s', which does not belong there", entry->name);
     if (listing->seen[number - listing->from])
         die("a listing holds '%s' twice", name);
-    if (entry->type != listing->type || (entry->type == TYPE_FILE && entry->size != job.set.size))
+    bool withheld = !entry->type && listing->type != TYPE_FILE; /* a server need not give attributes */
+    if (!withheld &&
+        (entry->type != listing->type || (entry->type == TYPE_FILE && entry->size != job.set.size)))
         die("a listing shows '%s' with type %u and size %" PRIu64, name, entry->type, entry->size);
     listing->seen[number - listing->from] = true;
     listing->seen_count++;

@@ -4,9 +4,11 @@
 #include <errno.h>
 #include <stdlib.h>
 
+#include "base/counters.h"
 #include "base/log.h"
 
-enum { RANGES_MAX = 1024 * 1024 };
+enum { RANGES_FEW = 256, RANGES_MAX = 1024 * 1024 };
+#define BRIDGE_MAX (4 * MIB)
 #define STAGE_OVERHEAD (4 * KIB)
 #define ROOM_POLL (100 * MILLISECOND)
 #define ROOM_PATIENCE (10 * SECOND) /* with uploads that fail */
@@ -33,6 +35,8 @@ static void cut(struct contents *contents, uint64_t size)
 
 void node_truncate(struct node *node, uint64_t size)
 {
+    bool shrinks = size < node->now.size;
+
     ranges_add(&node->changed, MIN(size, node->now.size), MAX(size, node->now.size));
     cut(&node->now, size);
     cut(&node->durable, size);
@@ -40,6 +44,8 @@ void node_truncate(struct node *node, uint64_t size)
     /* The file is not shortened, since the journal may still name its bytes; an empty one starts afresh. */
     if (size == 0)
         stage_unref(&node->stage, true);
+    else if (node->stage && shrinks)
+        node->stage->holes_are_zero = false;
 }
 
 void node_note_written(struct node *node, uint64_t start, uint64_t end)
@@ -71,25 +77,57 @@ static bool make_room(struct staging *staging, const struct node *sparing, uint6
     return staging->used + bytes <= staging->limit;
 }
 
-int node_reserve(struct node *node, uint64_t start, uint64_t end)
+static void charge(struct node *node, uint64_t bytes)
 {
-    struct export *export = node->overlay->export;
-    struct staging *staging = export->fs->staging;
-    const struct contents *now = &node->now;
-    uint64_t own = node->stage ? node->stage->charged : 0;
-    uint64_t bytes = end - start - ranges_bytes_within(&now->have, start, end) -
-                     ranges_bytes_within(&now->gaps, start, end);
-
     if (!node->stage)
-        bytes += ranges_bytes(&now->gaps) + STAGE_OVERHEAD;
-    if (own + bytes > staging->limit || now->have.count >= RANGES_MAX)
+        node->stage = stage_new(node->overlay->export, 0);
+    stage_charge(node->stage, bytes);
+}
+
+static int reserve(struct node *node, uint64_t bytes)
+{
+    struct staging *staging = node->overlay->export->fs->staging;
+    uint64_t own = node->stage ? node->stage->charged : 0;
+
+    if (own + bytes > staging->limit)
         return -ENOSPC;
     if (bytes && !make_room(staging, node, bytes))
         return -EAGAIN;
-    if (!node->stage)
-        node->stage = stage_new(export, 0);
-    stage_charge(node->stage, bytes);
+    charge(node, bytes);
     return 0;
+}
+
+static uint64_t first_charge(const struct node *node, uint64_t size)
+{
+    return node->stage ? 0 : ranges_bytes_within(&node->now.gaps, 0, size) + STAGE_OVERHEAD;
+}
+
+int node_reserve(struct node *node, uint64_t start, uint64_t end)
+{
+    const struct contents *now = &node->now;
+    uint64_t bytes = end - start - ranges_bytes_within(&now->have, start, end) -
+                     ranges_bytes_within(&now->gaps, start, end);
+
+    return now->have.count < RANGES_MAX ? reserve(node, bytes + first_charge(node, UINT64_MAX)) : -ENOSPC;
+}
+
+int node_reserve_for_size(struct node *node, uint64_t size)
+{
+    bool keeps_gaps = size != node->now.size && ranges_bytes_within(&node->now.gaps, 0, size);
+    return keeps_gaps ? reserve(node, first_charge(node, size)) : 0;
+}
+
+bool node_reserve_gaps(struct node *node)
+{
+    const struct staging *staging = node->overlay->export->fs->staging;
+    uint64_t bytes = first_charge(node, UINT64_MAX);
+
+    if (node->stage || reserve(node, bytes) == 0)
+        return true;
+    if (staging->used > staging->limit)
+        return false;
+    charge(node, bytes);
+    return true;
 }
 
 static bool has_upload_to_come(const struct export *export, const struct node *but, nanos waited)
@@ -133,13 +171,23 @@ void node_synced(struct node *node, int err)
     if (!err) {
         stage_recount(node->stage, ranges_bytes(&node->now.gaps) + STAGE_OVERHEAD);
         contents_copy(&node->durable, &node->now);
+
+        /* Each sync journals all the ranges, so let scattered writes share some. */
+        if (node->stage->holes_are_zero && !node->now.gaps.count && node->now.have.count > RANGES_FEW)
+            ranges_bridge(&node->durable.have, BRIDGE_MAX);
     } else if (err != -EAGAIN) {
         /* The kernel may have dropped what it could not write. A new verifier has clients send it again. */
         log_warn_limited("cannot sync %s: %s", node->stage->path, strerror(-err));
         node->overlay->verifier++;
+        node->stage->holes_are_zero = false;
         contents_copy(&node->now, &node->durable);
     }
     node_save(node);
+}
+
+bool node_is_mere_copy(const struct node *node)
+{
+    return node->now.gaps.count && !node->stage && !node->changed.count;
 }
 
 void node_lose_object(struct node *node, const char *why)
@@ -147,8 +195,15 @@ void node_lose_object(struct node *node, const char *why)
     char path[PATH_SIZE];
 
     node_path(node, path);
-    if (node->now.gaps.count && !node->stage && !node->changed.count) {
+    if (node_is_mere_copy(node)) {
+        struct claim *target = claim_find(node->overlay, path, strlen(path));
         log_warn_limited("dropping the rename or attributes of /%s: %s", path, why);
+        counter_add(write_conflicts, 1);
+        duty_fail_tickets(node->overlay, &node->duty, path, -EIO, why);
+
+        /* What it was to replace stays, as nothing takes its place. */
+        if (claim_is_open(target) && !target->user && !target->duty.transfer)
+            claim_settle(target);
         node_touch(node->parent, true);
         node->parent->known_at = 0;
         node_destroy(node);

@@ -126,8 +126,8 @@ static void hydration_synced(struct stage_io *io)
     struct hydration *hydration = container_of(io, struct hydration, sync);
 
     if (hydration->node->stage == io->stage)
-        node_synced(hydration->node, io->err);
-    hydration_end(hydration, io->err);
+        node_synced(hydration->node, io->sync_err);
+    hydration_end(hydration, io->sync_err);
 }
 
 /* The first offset from `offset` on that is in a gap, or UINT64_MAX. */
@@ -160,7 +160,7 @@ static void hydrate_more(struct hydration *hydration)
     }
     if (hydration->filling)
         return;
-    hydration->sync = (struct stage_io){ .done = hydration_synced };
+    hydration->sync = (struct stage_io){ .done = hydration_synced, .syncs = true };
     if (!hydration->err && node->stage)
         stage_run(node->stage, &hydration->sync);
     else
@@ -174,7 +174,7 @@ void node_hydrate(struct node *node)
 
     if (node->hydration || !node->base || node_object_in_flux(node))
         return;
-    if (node->now.gaps.count && node_reserve(node, 0, 0)) {
+    if (node->now.gaps.count && !node_reserve_gaps(node)) {
         node_path(node, path);
         duty_failed(node->overlay, &node->duty, path, -ENOSPC,
                     "staging has no room for the rest of it; raise --staging-size");

@@ -355,6 +355,7 @@ void node_touch(struct node *node, bool modified)
     node->ctime = MAX(now, node->ctime + 1);
     if (modified)
         node->mtime = node->ctime;
+    node->has_own_mtime |= modified;
 }
 
 bool node_object_in_flux(const struct node *node)

@@ -36,7 +36,8 @@ struct node {
     struct node *parent;
     char *name;
 
-    bool has_own_mode; /* if not, mode and owner follow the export's settings */
+    bool has_own_mode;  /* if not, mode and owner follow the export's settings */
+    bool has_own_mtime; /* if not, it is the object's */
     uint32_t mode, uid, gid;
     nanos mtime, ctime;
     uint64_t verifier; /* of an exclusive create */
@@ -65,7 +66,8 @@ struct node {
     nanos synced_at;         /* when a clean node was last known to be so */
     nanos created, finished; /* for the order of uploads */
     bool keeps_order;        /* even if writes go through, since it is moving with its directory */
-    bool stepped_aside;      /* to a conflict name */
+    bool replaced;      /* by a rename; its upload goes on, or a name that keeps changing would get none */
+    bool stepped_aside; /* to a conflict name */
     nanos pending_since, touched_at, uploaded_at;
     struct duty duty;
     struct link in_state; /* overlay->pending or ->clean */
@@ -110,7 +112,10 @@ struct overlay {
     struct heap unfinished, held;
     struct list eligible;
     struct list watchers; /* woken when a transfer ends */
-    nanos rush_before;    /* what finished before this does not wait to rest */
+    struct {
+        nanos after, until; /* deletions from after the first wait for all that finished before the second */
+    } postponed;
+    nanos rush_before; /* what finished before this does not wait to rest */
     nanos retry_before;
     unsigned running, failing, stub_count;
     int last_err;
@@ -182,6 +187,10 @@ void node_note_written(struct node *node, uint64_t start, uint64_t end);
 /* Give it a stage with room for its gaps and for these bytes. Returns 0, -ENOSPC, or -EAGAIN if room may
  * come. */
 int node_reserve(struct node *node, uint64_t start, uint64_t end);
+int node_reserve_for_size(struct node *node, uint64_t size); /* the same, before node_truncate */
+
+/* The same for its gaps alone. One node may overdraw the limit, since those that fill it may wait for it. */
+bool node_reserve_gaps(struct node *node);
 
 /* After -EAGAIN: WAITING, or -ENOSPC if no upload is going to make room. */
 int node_await_room(const struct node *node, struct asker *asker);
@@ -191,6 +200,8 @@ bool staging_drop_spares(struct staging *staging, const struct overlay *overlay)
 
 /* Call from the `done` of a sync of node->stage. */
 void node_synced(struct node *node, int err);
+
+bool node_is_mere_copy(const struct node *node); /* all its bytes are its object's, and only there */
 
 /* It no longer has an object. If it still has gaps it is lost or, with nothing written to it, destroyed. */
 void node_lose_object(struct node *node, const char *why);
@@ -236,6 +247,10 @@ void node_make_clean(struct node *node);
 void node_restamp(struct node *node, nanos created, nanos finished);
 void node_requeue(struct node *node); /* after it was parked, lost or the reverse */
 void node_dequeue(struct node *node);
+/* Call before a file loses its name. Deletions that waited for it, as an old checkpoint's does for the new
+ * one, then wait for whatever may have taken its place. */
+void node_postpone_deletions(const struct node *node);
+nanos claim_turn(const struct claim *claim); /* what finished before this goes first */
 void schedule_soon(struct overlay *overlay);
 void schedule_now(struct overlay *overlay);
 void schedule_stop(struct overlay *overlay);

@@ -168,10 +168,10 @@ json_t *overlay_status(const struct export *export)
     char path[PATH_SIZE];
 
     list_each (node, &overlay->pending, struct node, in_state) {
-        if (node_is_parked(node))
-            continue;
-        files++;
-        bytes += node->now.size;
+        bool parked = node_is_parked(node);
+        files += !parked;
+        bytes += parked ? 0 : node->now.size;
+        deletions += parked && node->base;
         if (node->duty.failure) {
             node_path(node, path);
             add_failure(failures, path, &node->duty);

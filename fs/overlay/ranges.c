@@ -70,6 +70,19 @@ void ranges_add_all(struct ranges *ranges, const struct ranges *more)
         ranges_add(ranges, more->at[i].start, more->at[i].end);
 }
 
+void ranges_bridge(struct ranges *ranges, uint64_t hole_max)
+{
+    size_t kept = 0;
+
+    for (size_t i = 0; i < ranges->count; i++) {
+        if (kept && ranges->at[i].start - ranges->at[kept - 1].end <= hole_max)
+            ranges->at[kept - 1].end = ranges->at[i].end;
+        else
+            ranges->at[kept++] = ranges->at[i];
+    }
+    ranges->count = kept;
+}
+
 struct ranges ranges_within(const struct ranges *ranges, uint64_t start, uint64_t end)
 {
     size_t first = seek(ranges, start), past = first;

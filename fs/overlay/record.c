@@ -79,7 +79,7 @@ static struct ranges get_ranges(const json_t *record, const char *field)
 
 /* clang-format off */
 #define NODE_NUMBERS(X) \
-    X(has_own_mode) X(mode) X(uid) X(gid) X(mtime) X(ctime) X(verifier) X(wants_marker) X(had_old_marker) \
+    X(has_own_mode) X(has_own_mtime) X(mode) X(uid) X(gid) X(mtime) X(ctime) X(verifier) X(wants_marker) X(had_old_marker) \
     X(object_size) X(synced_at) X(created) X(finished) X(keeps_order)
 /* clang-format on */
 

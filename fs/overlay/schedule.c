@@ -18,6 +18,7 @@ enum { TRANSFERS_MAX = 32, LOOKS_WHILE_BUSY = 512, RESTLESS_FACTOR = 10 };
 #define DELAY_WHEN_FULL (200 * MILLISECOND)
 #define BLOCKED_TOO_LONG (30 * SECOND)
 #define LATE_PUT_WAIT (2 * SECOND) /* a put that was given up may land after a deletion that comes sooner */
+#define POSTPONEMENT_MAX HOUR
 #define RETRY_MAX MINUTE
 #define REUPLOAD_RATE                                                                                        \
     (4 * MIB) /* a file that keeps changing is sent no more often than this a second allows */
@@ -56,6 +57,8 @@ void node_dequeue(struct node *node)
 void node_requeue(struct node *node)
 {
     node_dequeue(node);
+    if (node->pending && node_is_parked(node))
+        duty_fulfil(node->overlay, &node->duty, UINT64_MAX, NULL);
     if (!node->pending || node_is_parked(node) || node_is_lost(node))
         return;
 
@@ -111,6 +114,33 @@ void node_make_clean(struct node *node)
     node_save(node);
 }
 
+/* Whether something that began at `created` has no earlier file to wait for. */
+static bool has_turn(const struct overlay *overlay, nanos created)
+{
+    const struct node *earliest = heap_first(&overlay->unfinished, struct node, by_finished);
+    return !earliest || created <= earliest->finished;
+}
+
+void node_postpone_deletions(const struct node *node)
+{
+    struct overlay *overlay = node->overlay;
+
+    if (!node->by_finished.position || !overlay->garbage.len)
+        return;
+    if (has_turn(overlay, overlay->postponed.until) || node->finished < overlay->postponed.after)
+        overlay->postponed.after = node->finished;
+    overlay->postponed.until = fs_now(overlay->export->fs);
+}
+
+nanos claim_turn(const struct claim *claim)
+{
+    const struct overlay *overlay = claim->overlay;
+    nanos until = MIN(overlay->postponed.until, claim->since + POSTPONEMENT_MAX);
+
+    return claim->since > overlay->postponed.after && !claim->duty.stubs.len ? MAX(claim->since, until)
+                                                                             : claim->since;
+}
+
 struct round {
     struct overlay *overlay;
     nanos now;
@@ -118,13 +148,6 @@ struct round {
     bool stirred; /* this one has */
     bool blocked;
 };
-
-/* Whether something that began at `created` has no earlier file to wait for. */
-static bool has_turn(const struct overlay *overlay, nanos created)
-{
-    const struct node *earliest = heap_first(&overlay->unfinished, struct node, by_finished);
-    return !earliest || created <= earliest->finished;
-}
 
 static bool may_retry(const struct round *round, const struct duty *duty)
 {
@@ -285,7 +308,7 @@ static void consider_garbage(struct round *round, struct claim *claim)
     struct overlay *overlay = round->overlay;
     bool is_dir = ends_with(claim->key, "/");
 
-    if (claim->duty.transfer || !(claim->urgent || has_turn(overlay, claim->since)) ||
+    if (claim->duty.transfer || !(claim->urgent || has_turn(overlay, claim_turn(claim))) ||
         !may_retry(round, &claim->duty))
         return;
     const struct node *heir = node_at(overlay, claim->key, strlen(claim->key));

@@ -53,7 +53,7 @@ struct stage *stage_new(struct export *export, uint64_t id)
     char *dir = staging_dir(export);
 
     *stage =
-        (struct stage){ export, 1, id ? id : random_u64() | 1, .exists = id != 0, .named_durably = id != 0 };
+        (struct stage){ export, 1, id ? id : random_u64() | 1, .holes_are_zero = !id, .exists = id != 0 };
     stage->path = xasprintf("%s/%016" PRIx64, dir, stage->id);
     free(dir);
     return stage;
@@ -103,6 +103,13 @@ static void no_longer_named(struct task *task)
     pool_run(stage->export->fs->staging->workers, &stage->removal, remove_file, file_removed);
 }
 
+/* The callback that let it go has by now put its records in the journal. */
+static void await_journal(struct task *task)
+{
+    struct stage *stage = container_of(task, struct stage, removal.task);
+    journal_sync(stage->export->fs->journal, task, no_longer_named);
+}
+
 void stage_unref(struct stage **stage_ref, bool doom)
 {
     struct stage *stage = *stage_ref;
@@ -117,11 +124,26 @@ void stage_unref(struct stage **stage_ref, bool doom)
     if (stage->doomed) {
         stage->export->busy++;
         fs->staging->leaving += stage->charged;
-        journal_sync(fs->journal, &stage->removal.task, no_longer_named);
+        loop_post(fs->core, &stage->removal.task, await_journal);
     } else {
         fs->staging->used -= stage->charged;
         stage_free(stage);
     }
+}
+
+/* One sync of the directory does for all the files that were made before it began. */
+static int sync_name(const struct stage *stage)
+{
+    nanos began = clock_now();
+
+    if (!stage->made_at || stage->made_at < stage->export->stages_named_before)
+        return 0;
+    char *dir = staging_dir(stage->export);
+    int err = sync_dir(dir);
+    free(dir);
+    if (!err)
+        stage->export->stages_named_before = began;
+    return err;
 }
 
 static int sync_stage(struct stage *stage, int fd)
@@ -131,13 +153,7 @@ static int sync_stage(struct stage *stage, int fd)
     if (fdatasync(fd) < 0 || fstat(fd, &status) < 0)
         return -errno;
     stage->on_disk = (uint64_t)status.st_blocks * 512;
-    if (stage->named_durably)
-        return 0;
-    char *dir = xstrndup(stage->path, (size_t)(strrchr(stage->path, '/') - stage->path));
-    int err = sync_dir(dir);
-    free(dir);
-    stage->named_durably = !err;
-    return err;
+    return sync_name(stage);
 }
 
 /* The file is opened for each I/O, since thousands may be staged at once. */
@@ -148,11 +164,17 @@ static void do_work(struct job *job)
     int fd = open(stage->path, O_RDWR | O_CLOEXEC | (stage->exists ? 0 : O_CREAT), 0600);
 
     if (fd < 0) {
-        io->err = errno == ENOENT ? -EIO : errno == EMFILE || errno == ENFILE ? -EAGAIN : -errno;
+        io->err = io->sync_err = errno == ENOENT                      ? -EIO
+                                 : errno == EMFILE || errno == ENFILE ? -EAGAIN
+                                                                      : -errno;
         return;
     }
+    if (!stage->exists)
+        stage->made_at = clock_now();
     stage->exists = true;
-    io->err = io->work ? io->work(io, fd) : sync_stage(stage, fd);
+    io->err = io->work ? io->work(io, fd) : 0;
+    if (!io->err && io->syncs)
+        io->sync_err = sync_stage(stage, fd);
     close(fd);
 }
 
@@ -164,7 +186,8 @@ static void work_done(struct job *job)
     struct stage *stage = io->stage;
     struct export *export = stage->export;
 
-    stage->unsynced = io->writes || (stage->unsynced && (io->work || io->err));
+    stage->holes_are_zero &= !(io->writes && io->err);
+    stage->unsynced = (stage->unsynced || io->writes) && (!io->syncs || io->err || io->sync_err);
     brlock_write_begin(&export->fs->lock);
     io->done(io);
     stage->working = false;
@@ -190,13 +213,13 @@ static void run_next(struct stage *stage)
     if ((io->prepare && !io->prepare(io)) || (!io->work && !stage->unsynced))
         loop_post(fs->core, &io->job.task, work_skipped);
     else
-        pool_run(io->work ? fs->staging->workers : fs->staging->syncers, &io->job, do_work, work_done);
+        pool_run(io->syncs ? fs->staging->syncers : fs->staging->workers, &io->job, do_work, work_done);
 }
 
 void stage_run(struct stage *stage, struct stage_io *io)
 {
     io->stage = stage;
-    io->err = 0;
+    io->err = io->sync_err = 0;
     stage->refs++;
     stage->export->busy++;
     list_append(&stage->queue, &io->link);

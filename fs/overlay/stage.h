@@ -24,9 +24,11 @@ struct stage {
     unsigned refs;
     uint64_t id;
     char *path;
-    uint64_t charged; /* against the staging limit */
-    uint64_t on_disk; /* at the last sync */
-    bool exists, named_durably, unsynced, doomed;
+    uint64_t charged;    /* against the staging limit */
+    uint64_t on_disk;    /* at the last sync */
+    nanos made_at;       /* 0 if that was in an earlier run */
+    bool holes_are_zero; /* it has no bytes but those that its node counts on */
+    bool exists, unsynced, doomed;
     struct list queue;
     bool working;
     struct snapshot *snapshot;
@@ -44,7 +46,7 @@ void stage_charge(struct stage *stage, uint64_t bytes);
 /* After a sync: give back what was charged twice, as for bytes that were cut off and written again. */
 void stage_recount(struct stage *stage, uint64_t reserved);
 
-/* With `doom`, the file goes once it is unused and the journal has what is queued for it now. */
+/* With `doom`, the file goes once it is unused and the journal has all that this callback puts in it. */
 void stage_unref(struct stage **stage, bool doom);
 
 struct stage_io {
@@ -53,12 +55,13 @@ struct stage_io {
     struct stage *stage;
     /* On the core loop, when its turn comes. Returning false skips `work`. May be NULL. */
     bool (*prepare)(struct stage_io *io);
-    /* On a worker. Returns 0 or a negative errno. NULL syncs the stage. */
+    /* On a worker. Returns 0 or a negative errno. May be NULL. */
     int (*work)(struct stage_io *io, int fd);
     /* On the core loop, with fs->lock held, before the next I/O is prepared. */
     void (*done)(struct stage_io *io);
     bool writes;
-    int err;
+    bool syncs; /* the stage, if `work` succeeds */
+    int err, sync_err;
 };
 
 void stage_run(struct stage *stage, struct stage_io *io);

@@ -82,6 +82,7 @@ void ticket_add_claim(struct ticket *ticket, struct claim *claim)
 {
     if (!ticket || !claim || claim->settled_at || claim->user)
         return;
+    claim->since = claim_turn(claim);
     add_stub(claim->overlay, &claim->duty, ticket, 0);
     hurry(claim->overlay, claim->overlay->export->settings.write_through ? 0 : claim->since);
 }

@@ -177,7 +177,7 @@ static void yield_key(struct transfer *transfer)
     transfer_end(transfer);
     if (user)
         node_hold(user);
-    if (heir && heir->kind != FS_DIR && heir->pending)
+    if (heir && heir->kind != FS_DIR && heir->pending && !(heir == user && node_is_mere_copy(heir)))
         step_aside(heir, claim->key);
     if (user)
         node_lose_object(user, "another writer replaced its object");
@@ -343,6 +343,9 @@ static bool take_snapshot(struct transfer *transfer)
     bool is_copy = node->base && !node->changed.count;
     struct fs_attr attr = node_attr(node, settings);
 
+    /* The export's defaults must not replace a mode, or a link's kind, that we never read. */
+    bool says_mode = node->has_own_mode || (!is_copy && !backend_of(transfer)->is_local);
+
     transfer->version = node->version;
     transfer->changed = node->changed;
     node->changed = (struct ranges){ 0 };
@@ -359,8 +362,8 @@ static bool take_snapshot(struct transfer *transfer)
                 : node->kind == FS_SYMLINK ? OBJECT_SYMLINK
                                            : OBJECT_FILE,
         .size = node->now.size,
-        .posix = { node->has_own_mode || !backend_of(transfer)->is_local, attr.mode, attr.uid, attr.gid,
-                   attr.mtime },
+        .posix = { says_mode, attr.mode, attr.uid, attr.gid,
+                   says_mode || node->has_own_mtime ? attr.mtime : 0 },
         .writer_tag = claim->tag,
         .replaces = transfer->replaces,
         .read = is_copy ? NULL : read_snapshot,
@@ -372,6 +375,8 @@ static bool take_snapshot(struct transfer *transfer)
         .upload_began = upload_began,
     };
     claim->in_doubt = true;
+    if (backend_of(transfer)->is_local && node->kind != FS_DIR && !claim->upload_id)
+        claim->upload_id = xstrdup(claim->tag);
     claim_save(claim);
     return true;
 }
@@ -393,9 +398,9 @@ static void stage_synced(struct stage_io *io)
         transfer_end(transfer);
         return;
     }
-    node_synced(transfer->node, io->err);
-    if (io->err)
-        transfer_fail(transfer, io->err, "its staged bytes could not be synced");
+    node_synced(transfer->node, io->sync_err);
+    if (io->sync_err)
+        transfer_fail(transfer, io->sync_err, "its staged bytes could not be synced");
     else
         snapshot_and_go_on(transfer);
 }
@@ -520,7 +525,7 @@ static void transfer_run(struct transfer *transfer)
                    !claims_in(transfer->overlay, claim->key)) {
             survey(transfer);
         } else if (step == STEP_SNAPSHOT && node && node->stage) {
-            transfer->sync = (struct stage_io){ .done = stage_synced };
+            transfer->sync = (struct stage_io){ .done = stage_synced, .syncs = true };
             stage_run(node->stage, &transfer->sync);
         } else if (step == STEP_SNAPSHOT && node) {
             snapshot_and_go_on(transfer);
@@ -571,10 +576,12 @@ void transfer_garbage(struct claim *claim)
 
 void transfer_forget_node(struct transfer *transfer)
 {
+    bool is_replaced = transfer->node->replaced;
+
     transfer->node->duty.transfer = NULL;
     transfer->node = NULL;
 
     /* A single request cannot be called back, and only its answer tells when it is safe to delete. */
-    if (transfer->call.request == &transfer->put.request && transfer->claim->upload_id)
+    if (transfer->call.request == &transfer->put.request && transfer->claim->upload_id && !is_replaced)
         backend_cancel(&transfer->put.request);
 }
