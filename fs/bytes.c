@@ -138,6 +138,8 @@ int bytes_of_node(struct attempt *attempt)
         op->data.bytes = op->data.owned = xstrdup(node->target);
         return 0;
     }
-    op->will_allocate = op->data.len;
-    return pending ? fetch_staged(pending, node) : WAITING;
+    if (pending)
+        return fetch_staged(pending, node);
+    op->will_allocate = op->data.len; /* only here: the caller reads it while the core loop has the op */
+    return WAITING;
 }
