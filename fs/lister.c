@@ -270,8 +270,8 @@ static int feed(struct lister *lister)
         struct reply *reply = list_pop(&range->replies, struct reply, link);
         if (reply) {
             bool last = range->ended && !range->replies.len && lister->ranges.len == 1;
-            err = pager_add(&lister->pager, reply->list.entries + reply->begin, reply->end - reply->begin,
-                            last);
+            size_t count = reply->end - reply->begin;
+            err = pager_add(&lister->pager, count ? reply->list.entries + reply->begin : NULL, count, last);
             lister->replies_held--;
             reply_free(reply);
         } else if (range->ended) {
