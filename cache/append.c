@@ -176,8 +176,12 @@ static void write_chunk(struct job *job)
         append->err = -EIO;
         return;
     }
-    append->err =
-        append->bytes ? segment_write_chunk(file->fd, &append->place, append->bytes) : copy_chunk(append);
+    if (append->checksum)
+        append->err = segment_write_summed_chunk(file->fd, &append->place, append->bytes, append->checksum);
+    else if (append->bytes)
+        append->err = segment_write_chunk(file->fd, &append->place, append->bytes);
+    else
+        append->err = copy_chunk(append);
     if (!append->err)
         file->written = append->place.offset + append->place.len;
 }

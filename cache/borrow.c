@@ -138,6 +138,7 @@ static bool take_chunk(struct borrowing *borrowing)
         return false;
     counter_add(peer_received_bytes, len);
     borrowing->awaited_since = 0;
+    fill->chunks[fill->arrived]->append.checksum = borrowing->checksum;
     fill_keep_borrowed(fill);
     return true;
 }

@@ -192,6 +192,7 @@ struct append {
     struct segment *from;
     struct chunk_place from_place;
     uint32_t len;
+    uint64_t checksum;                   /* of `bytes`, if it is known already; else 0 */
     void (*done)(struct append *append); /* the segment is held until it returns */
 
     int err;

@@ -136,7 +136,12 @@ static struct header header_for(const struct chunk_place *place, const void *byt
 
 int segment_write_chunk(int fd, const struct chunk_place *place, const void *bytes)
 {
-    struct header header = header_for(place, bytes);
+    return segment_write_summed_chunk(fd, place, bytes, segment_checksum(place->key, bytes, place->len));
+}
+
+int segment_write_summed_chunk(int fd, const struct chunk_place *place, const void *bytes, uint64_t checksum)
+{
+    struct header header = { CHUNK_MAGIC, place->len, place->key, checksum };
     struct iovec parts[] = { { &header, sizeof header }, { (void *)bytes, place->len } };
     uint64_t start = place->offset - sizeof header;
 

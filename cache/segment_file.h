@@ -47,6 +47,7 @@ uint64_t segment_checksum(struct chunk_key key, const void *bytes, uint32_t len)
 int segment_read_checksum(int fd, uint32_t offset, uint64_t *checksum);
 
 int segment_write_chunk(int fd, const struct chunk_place *place, const void *bytes);
+int segment_write_summed_chunk(int fd, const struct chunk_place *place, const void *bytes, uint64_t checksum);
 
 /* `out` takes place->len bytes. -EBADMSG if they are not what was written. */
 int segment_read_chunk(int fd, const struct chunk_place *place, void *out);

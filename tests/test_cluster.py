@@ -211,10 +211,9 @@ def test_a_pin_follows_the_members(fake, cluster):
 
 
 def test_a_command_names_the_member_that_failed(fake, cluster):
-    shards(fake, 400)
     large, small = cluster.member(fake, cache="128M"), cluster.member(fake, cache="16M")
     await_members([large, small])
-    shards(fake, 1, 400 * MiB, folder="huge")
+    fake.put("huge", Blob(4000 * MiB), etag="huge")
     done = small.run("pin", "/", check=False)
     assert done.returncode == 1 and "raise --cache-size" in done.stderr and "1 more of the members" in done.stderr
 
