@@ -62,6 +62,10 @@ void fs_export_update(struct fs *fs, uint64_t id, const struct export_settings *
 void fs_export_rekey(struct fs *fs, uint64_t id, const struct backend_config *config);
 void fs_export_remove(struct fs *fs, uint64_t id, bool forget);
 
+/* Fails if the id has pending writes that no flush can reach, because it is not served, or not writable, or
+ * served from another store than they are for. Blocks. */
+int fs_export_check_stranded(struct fs *fs, uint64_t id, struct error *error);
+
 /* A snapshot for `status` and the metrics; it waits for no disk and no store.
  *
  *   sources: [{ name, url, writable, reachable, pins: [{ path, bytes, complete }],

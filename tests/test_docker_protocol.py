@@ -146,6 +146,24 @@ def test_a_volume_is_kept_until_its_writes_are_in_the_bucket(fake, driver):
     assert fake.contents() == {"file": b"data"}
 
 
+@pytest.mark.parametrize("change", ["endpoint", "read-only", "not served"])
+def test_a_volume_is_kept_if_the_drivers_new_options_strand_its_writes(fake, new_fake, driver, change):
+    plugin = driver("docker-plugin", "--endpoint", fake.endpoint, "--upload-delay", "1h", "--writable", env=fake.env)
+    options = list(plugin.options)
+    for name in ("out", "unused"):
+        plugin.api.create(name, fake.url, **{"write-through": "off"})
+    plugin.mount_volume("out").write_file("file", b"data")
+    plugin.options += {"endpoint": ["--endpoint", new_fake().endpoint], "read-only": ["--writable=off"],
+                       "not served": ["--profile", "gone"]}[change]
+    plugin.restart()
+    assert ("gone" if change == "not served" else fake.endpoint) in plugin.api.refusal("Remove", "out")
+    plugin.api.call("Remove", "unused")
+    plugin.options = options
+    plugin.restart()
+    plugin.api.call("Remove", "out")
+    assert fake.contents() == {"file": b"data"}
+
+
 def test_an_operator_can_give_up_writes_that_will_never_arrive(fake, plugin):
     plugin.api.create("out", fake.url, **{"writable": "true", "write-through": "off"})
     fake.fail(403, "PUT")

@@ -204,26 +204,18 @@ int volume_unmount(struct volume *volume, const char *user, struct error *error)
     return err ? err : flush(volume, error);
 }
 
-static bool may_hold_writes(const struct volume *volume)
-{
-    struct volume_settings settings;
-
-    /* Options are all set before the policy can object to them. */
-    volume_settings_make(volume->volumes->policy, &volume->record, &settings, NULL);
-    bool writable = settings.options.export.writable;
-    options_free(&settings.options);
-    return writable;
-}
-
+/* A volume follows the driver's options and files, which may have changed since it took the writes. */
 int volume_wind_down(struct volume *volume, struct error *error)
 {
-    struct error reason;
-    bool served = volume_revive(volume, &reason) == 0;
+    struct error not_served, stranded;
+    bool served = volume_revive(volume, &not_served) == 0;
     int err = unmount(volume, error);
 
-    if (!err && !served && may_hold_writes(volume))
-        return error_set(error, -EAGAIN,
-                         "volume %s may hold writes, so it is kept until it can be served: %s", volume->alias,
-                         reason.text);
-    return err ? err : flush(volume, error);
+    if (!err)
+        err = flush(volume, error);
+    if (!err && fs_export_check_stranded(service_fs(volume->volumes->service), volume->record.export_id,
+                                         &stranded) != 0)
+        return error_set(error, -EAGAIN, "volume %s is kept, since its writes are not all in the bucket: %s",
+                         volume->alias, served ? stranded.text : not_served.text);
+    return err;
 }

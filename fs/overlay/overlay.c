@@ -81,10 +81,10 @@ void overlay_note_pending(struct overlay *overlay)
     overlay->listed_as_pending = has_work(overlay);
     snprintf(key, sizeof key, "%016" PRIx64, export->store_id);
     journal_put(export->fs->journal, PENDING_SHELF, key,
-                has_work(overlay)
-                    ? json_pack("{sososo}", "name", json_text(export->name), "url",
-                                json_text(export->backend->url), "store", json_text(export->backend->store))
-                    : NULL);
+                has_work(overlay) ? json_pack("{sIsososo}", "export", (json_int_t) export->id, "name",
+                                              json_text(export->name), "url", json_text(export->backend->url),
+                                              "store", json_text(export->backend->store))
+                                  : NULL);
 }
 
 void overlay_start(struct export *export, struct overlay *overlay)
@@ -188,20 +188,24 @@ json_t *overlay_status(const struct export *export)
 struct stray {
     struct fs *fs;
     uint64_t store_id;
-    bool served;
+    bool served, writable;
 };
 
 static void check_served(void *context)
 {
     struct stray *stray = context;
 
-    table_each (export, &stray->fs->exports, struct export, by_id)
-        stray->served = stray->served || export->store_id == stray->store_id;
+    table_each (export, &stray->fs->exports, struct export, by_id) {
+        if (export->store_id == stray->store_id) {
+            stray->served = true;
+            stray->writable = export->settings.writable;
+        }
+    }
 }
 
 static int warn_if_stray(void *fs, const char *key, json_t *record)
 {
-    struct stray stray = { fs, strtoull(key, NULL, 16), false };
+    struct stray stray = { .fs = fs, .store_id = strtoull(key, NULL, 16) };
 
     loop_call(stray.fs->core, check_served, &stray);
     if (!stray.served)
@@ -216,6 +220,32 @@ static int warn_if_stray(void *fs, const char *key, json_t *record)
 void overlays_warn_of_strays(struct fs *fs)
 {
     journal_each(fs->journal, PENDING_SHELF, warn_if_stray, fs);
+}
+
+struct stranded_search {
+    struct fs *fs;
+    uint64_t export_id;
+    struct error *error;
+};
+
+static int fail_if_stranded(void *context, const char *key, json_t *record)
+{
+    const struct stranded_search *search = context;
+    struct stray stray = { .fs = search->fs, .store_id = strtoull(key, NULL, 16) };
+
+    if ((uint64_t)json_int_at(record, "export") != search->export_id)
+        return 0;
+    loop_call(stray.fs->core, check_served, &stray);
+    return stray.writable ? 0
+                          : error_set(search->error, -EAGAIN, "it must be writable and at %s again",
+                                      json_string_at(record, "store"));
+}
+
+int fs_export_check_stranded(struct fs *fs, uint64_t id, struct error *error)
+{
+    error_set(error, 0, "the journal cannot be read");
+    return journal_each(fs->journal, PENDING_SHELF, fail_if_stranded,
+                        &(struct stranded_search){ fs, id, error });
 }
 
 static struct node *node_of(const struct dir *dir)
