@@ -164,6 +164,20 @@ def test_a_volume_is_kept_if_the_drivers_new_options_strand_its_writes(fake, new
     assert fake.contents() == {"file": b"data"}
 
 
+def test_a_record_that_cannot_be_rewritten_stops_neither_start_nor_removal(tmp_path, fake, plugin):
+    plugin.api.create("data", fake.url)
+    plugin.stop()
+    record, = (plugin.state_dir / "volumes").iterdir()
+    mounted = {"point": str(tmp_path / "point"), "users": {"container": True}}
+    record.write_text(json.dumps({**json.loads(record.read_text()), **mounted}))
+    record.with_suffix(".new").mkdir()  # fails the write, as a full disk does
+    plugin.start()
+    assert plugin.api.call("Path", "data") == {"Mountpoint": ""} and "cannot store" in plugin.log
+    plugin.api.call("Unmount", "data", ID="container")
+    plugin.api.call("Remove", "data")
+    assert plugin.records() == {}
+
+
 def test_an_operator_can_give_up_writes_that_will_never_arrive(fake, plugin):
     plugin.api.create("out", fake.url, **{"writable": "true", "write-through": "off"})
     fake.fail(403, "PUT")

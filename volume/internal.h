@@ -40,6 +40,9 @@ struct volume *volumes_find(struct volumes *volumes, const char *key);
 /* Store `changed`, which may point into the volume's record, and make it that record. */
 int volume_commit(struct volume *volume, const struct volume_record *changed, struct error *error);
 
+/* The same, but what cannot be stored still holds for this process. */
+void volume_commit_loosely(struct volume *volume, const struct volume_record *changed);
+
 /* Serve an existing volume, if that failed when it was loaded. */
 int volume_revive(struct volume *volume, struct error *error);
 

@@ -97,6 +97,20 @@ int volume_commit(struct volume *volume, const struct volume_record *changed, st
     return err;
 }
 
+void volume_commit_loosely(struct volume *volume, const struct volume_record *changed)
+{
+    struct volume_record copy;
+    struct error error;
+
+    if (volume_commit(volume, changed, &error) == 0)
+        return;
+    log_warn("volume %s: %s", volume->alias, error.text);
+    if (record_copy(changed, &copy, NULL) == 0) {
+        replace_record(volume, &copy);
+        volume_describe(volume);
+    }
+}
+
 static bool alias_taken(struct volumes *volumes, const char *alias)
 {
     list_each (volume, &volumes->all, struct volume, link)

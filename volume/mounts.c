@@ -46,11 +46,33 @@ static int commit_mount(struct volume *volume, const char *point, json_t *users,
 {
     struct volume_record changed = volume->record;
 
-    if (same_text(point, changed.point) && (users ? json_equal(users, changed.users) : !point))
+    if (same_text(point, changed.point) && json_equal(users, changed.users))
         return 0;
     changed.point = point;
     changed.users = users;
     return volume_commit(volume, &changed, error);
+}
+
+/* Letting go must work on a full disk, which is when pods are evicted. A stored record that names too much
+ * is put right by the mount table, or when the volume is removed. */
+static void forget_mount(struct volume *volume)
+{
+    struct volume_record changed = volume->record;
+
+    changed.point = NULL;
+    changed.users = NULL;
+    if (volume->record.point)
+        volume_commit_loosely(volume, &changed);
+}
+
+static void forget_user(struct volume *volume, const char *user)
+{
+    struct volume_record changed = volume->record;
+    json_t *users = changed.users = json_copy(changed.users);
+
+    if (json_object_del(users, user) == 0)
+        volume_commit_loosely(volume, &changed);
+    json_decref(users);
 }
 
 int volume_adopt_mount(struct volume *volume, struct error *error)
@@ -60,8 +82,8 @@ int volume_adopt_mount(struct volume *volume, struct error *error)
     uint16_t port = point ? mounted_port(volume, point) : 0;
 
     if (!port) /* the machine has restarted, and its users are gone */
-        return commit_mount(volume, NULL, NULL, error);
-    if (port != address_port(&address))
+        forget_mount(volume);
+    else if (port != address_port(&address))
         return error_set(error, -EINVAL, "%s is mounted from port %u: keep that port in --listen while it is",
                          point, port);
     return 0;
@@ -138,7 +160,7 @@ static int mount_for(struct volume *volume, const char *point, const char *user,
     if (!err)
         volume_warm(volume);
     else if (remove_point(volume->record.point, NULL) == 0 || !mounted_port(volume, volume->record.point))
-        commit_mount(volume, NULL, NULL, NULL);
+        forget_mount(volume);
     return err;
 }
 
@@ -189,18 +211,16 @@ static int unmount(struct volume *volume, struct error *error)
                          volume->alias);
     if (!err && point)
         err = remove_point(point, error);
-    return err ? err : commit_mount(volume, NULL, NULL, error);
+    if (!err)
+        forget_mount(volume);
+    return err;
 }
 
 int volume_unmount(struct volume *volume, const char *user, struct error *error)
 {
-    json_t *users = json_copy(volume->record.users);
+    forget_user(volume, user);
 
-    json_object_del(users, user);
-    int err = commit_mount(volume, volume->record.point, users, error);
-    if (!err && !json_object_size(users))
-        err = unmount(volume, error);
-    json_decref(users);
+    int err = json_object_size(volume->record.users) ? 0 : unmount(volume, error);
     return err ? err : flush(volume, error);
 }
 

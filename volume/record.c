@@ -102,24 +102,28 @@ static int write_file(const char *path, const json_t *document)
     return err;
 }
 
+int record_copy(const struct volume_record *record, struct volume_record *copy, struct error *error)
+{
+    *copy = unpack(pack(record));
+    return copy->owner ? 0 : error_set(error, -EINVAL, "a volume's names, paths and keys must be UTF-8");
+}
+
 int record_store(const char *dir, const struct volume_record *record, struct volume_record *stored,
                  struct error *error)
 {
-    json_t *document = pack(record);
+    int err = record_copy(record, stored, error);
 
-    if (!document)
-        return error_set(error, -EINVAL, "a volume's names, paths and keys must be UTF-8");
+    if (err)
+        return err;
 
     char *draft = path_of(dir, record, DRAFT_SUFFIX), *path = path_of(dir, record, SUFFIX);
-    int err = write_file(draft, document);
+    err = write_file(draft, stored->owner);
     if (!err)
         err = rename(draft, path) == 0 ? sync_dir(dir) : -errno;
     if (err) {
         unlink(draft);
-        json_decref(document);
+        json_decref(stored->owner);
         error_set(error, err, "cannot store the volume in %s: %s", dir, strerror(-err));
-    } else {
-        *stored = unpack(document);
     }
     free(path);
     free(draft);

@@ -40,6 +40,10 @@ struct volume_record {
 /* Write `record` in one atomic, durable step, and make `stored` a copy that owns its contents. */
 int record_store(const char *dir, const struct volume_record *record, struct volume_record *stored,
                  struct error *error);
+
+/* Only make the copy. */
+int record_copy(const struct volume_record *record, struct volume_record *copy, struct error *error);
+
 int record_delete(const char *dir, const struct volume_record *record, struct error *error);
 
 /* Create `dir` if need be, and pass each record in it to `take`, which consumes it. Stops at a failure. */
