@@ -110,6 +110,18 @@ def test_a_volume_names_its_keys_by_profile(fake, plugin):
     plugin.api.call("Remove", "theirs")
 
 
+@pytest.mark.parametrize("default", ["--anonymous", "--passwd-file"])
+def test_a_volumes_profile_goes_before_the_plugins_own_identity(tmp_path, fake, driver, default):
+    passwd, keys = tmp_path / "passwd", tmp_path / "keys"
+    passwd.write_text("plugin-key:HUSH\n")
+    passwd.chmod(0o600)
+    keys.write_text("[team]\naws_access_key_id = team-key\naws_secret_access_key = HUSH\n")
+    plugin = driver("docker-plugin", "--endpoint", fake.endpoint, default, *[passwd] * (default == "--passwd-file"),
+                    env={"AWS_SHARED_CREDENTIALS_FILE": keys})
+    plugin.api.create("theirs", fake.url, profile="team")
+    assert {access_key_of(request) for request in fake.requests()} == {"team-key"}
+
+
 def test_preload_and_pin_go_on_behind_the_call(fake, plugin):
     fake.fill({"a/file": b"12345", "b/file": b"123"})
     with fake.hold("GET") as held:

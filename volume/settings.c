@@ -92,12 +92,24 @@ static int guard_driver_identity(const struct volume_policy *policy, const struc
                      writable ? "write" : "read", writable ? "writable-" : "");
 }
 
+/* The back end prefers these two to a profile, but as the driver's defaults they must yield to a volume's. */
+static void prefer_named_keys(const struct volume_spec *spec, struct backend_config *backend)
+{
+    if (!names_option(spec, "profile") && !names_option(spec, "passwd-file"))
+        return;
+    if (!names_option(spec, "passwd-file"))
+        backend->passwd_file = NULL;
+    if (!names_option(spec, "anonymous"))
+        backend->anonymous = false;
+}
+
 static int set_identity(const struct volume_policy *policy, const struct volume_record *record,
                         struct options *options, struct error *error)
 {
     const struct volume_identity *identity = &record->spec.identity;
     struct backend_config *backend = &options->backend;
 
+    prefer_named_keys(&record->spec, backend);
     if (!identity->access_key && !identity->role_arn) {
         if (policy->origin != FROM_UNTRUSTED)
             return 0;
