@@ -62,11 +62,12 @@ bool s3_site_is_aws(const struct s3_site *site)
     return is_aws_s3_host(site->endpoint.host);
 }
 
-/* Not a private, FIPS or dual-stack endpoint, which the user chose and we must not leave. */
+/* Not a private, FIPS or dual-stack endpoint, which the user chose and we must not leave. Nor one with a
+ * path, which leads into some other bucket. */
 static bool has_standard_endpoint(const struct s3_site *site)
 {
     unsigned labels = aws_labels(site->endpoint.host);
-    return starts_with(site->endpoint.host, "s3.") && (labels == 1 || labels == 2);
+    return starts_with(site->endpoint.host, "s3.") && (labels == 1 || labels == 2) && !*site->endpoint.path;
 }
 
 static void use_regional_endpoint(struct s3_site *site, bool tls)

@@ -82,6 +82,22 @@ static void a_new_region_moves_only_a_standard_endpoint(UNUSED void **state)
     assert_url(moved(SITE("s3://b", .endpoint = "https://store")), "https://store/b/p/k");
 }
 
+static void assert_store(struct s3_site site, const char *expected)
+{
+    char *name = s3_site_store_name(&site);
+
+    assert_string_equal(name, expected);
+    free(name);
+}
+
+static void an_endpoint_inside_a_bucket_is_another_store(UNUSED void **state)
+{
+    assert_store(SITE("s3://b", 0), "aws");
+    assert_store(SITE("s3://b", .endpoint = "https://s3.amazonaws.com/"), "aws");
+    assert_store(SITE("s3://b", .endpoint = "https://s3.amazonaws.com/other"),
+                 "https://s3.amazonaws.com/other");
+}
+
 static bool follows(struct s3_site site, const char *location, bool confined)
 {
     struct s3_target target = { 0 };
@@ -116,6 +132,7 @@ int main(void)
         cmocka_unit_test(each_store_is_addressed_as_it_needs),
         cmocka_unit_test(malformed_sources_and_endpoints_are_refused),
         cmocka_unit_test(a_new_region_moves_only_a_standard_endpoint),
+        cmocka_unit_test(an_endpoint_inside_a_bucket_is_another_store),
         cmocka_unit_test(redirects_keep_to_tls_and_a_confined_source_to_its_store),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
