@@ -115,6 +115,8 @@ def test_the_nodes_identity_is_only_for_listed_sources(fake, new_fake, refusal):
     assert "may not read" in refusal({"source": f"{fake.url}/open", "Source": fake.url, "anonymous": "false"})
     for option in ("writable", "write-through"):
         assert "may not write" in refusal({"source": f"{fake.url}/open", option: "true"})
+    assert "driver's addressing" in refusal({"source": f"{fake.url}/open", "addressing": "virtual"})
+    assert "pays only" in refusal({"source": f"{fake.url}/open", "requester-pays": "true"})
     elsewhere = new_fake()
     for name in ("endpoint", "ENDPOINT"):
         assert "never sent" in refusal({"source": f"{fake.url}/open", name: elsewhere.endpoint})

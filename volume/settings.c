@@ -84,6 +84,14 @@ static int guard_driver_identity(const struct volume_policy *policy, const struc
     if (names_option(spec, "endpoint"))
         return error_set(error, -EPERM,
                          "the node's identity is never sent to a volume's own endpoint: " OWN_IDENTITY_CURE);
+    if (names_option(spec,
+                     "addressing")) /* a store that reads it the other way takes the prefix for the bucket */
+        return error_set(error, -EPERM,
+                         "the node's identity keeps the driver's addressing: " OWN_IDENTITY_CURE);
+    if (options->backend.requester_pays && !policy->defaults->backend.requester_pays)
+        return error_set(
+            error, -EPERM,
+            "the node's identity pays only with the driver's --requester-pays: " OWN_IDENTITY_CURE);
     if (is_listed(&policy->writable, source) || (!writable && is_listed(&policy->readable, source)))
         return 0;
     return error_set(error, -EPERM,
