@@ -169,6 +169,14 @@ def test_keys_and_tokens_rotate(fake, guest, start, cleanup):
     api.publish("/mnt/second", source, keys("new"))
     assert signer("/mnt/second", "a") == "new", "new keys may grant less, so they get nothing that the old fetched"
 
+    writable = {**source, "writable": "true"}
+    api.publish("/mnt/out", writable, keys("writer"))
+    with fake.fail(lambda request: 403 if access_key_of(request) == "reader" else None, "PUT"):
+        api.publish("/mnt/out", writable, keys("reader"))
+        assert "the old ones stay in use" in api.condition("/mnt/out")
+        guest.run("echo data >/mnt/out/written")
+    assert fake.get("written") == b"data\n"
+
     def publish_role(target, token, **details):
         tokens = json.dumps({"sts.amazonaws.com": {"token": token}})
         api.publish(target, {**source, "role-arn": "arn:aws:iam::1:role/r", KUBELET + "serviceAccount.tokens": tokens},

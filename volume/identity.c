@@ -39,15 +39,15 @@ char *volume_identity_label(const struct volume_spec *spec)
     return NULL;
 }
 
-static int try_keys(const struct backend_config *config, struct error *error)
+static int try_keys(const struct options *options, struct error *error)
 {
     struct backend *backend;
     bool misconfigured;
-    int err = backend_open(config, &backend, error);
+    int err = backend_open(&options->backend, &backend, error);
 
     if (err)
         return err;
-    err = backend_verify(backend, false, VERIFY_PATIENCE, &misconfigured, error);
+    err = backend_verify(backend, options->export.writable, VERIFY_PATIENCE, &misconfigured, error);
     backend_close(&backend);
     return err;
 }
@@ -66,7 +66,7 @@ int volume_rekey(struct volume *volume, const struct volume_identity *identity, 
     changed.spec.identity = *identity;
 
     int err = volume_settings_make(volume->volumes->policy, &changed, &settings, error);
-    if (!err && identity->access_key && try_keys(&settings.options.backend, &refusal) != 0) {
+    if (!err && identity->access_key && try_keys(&settings.options, &refusal) != 0) {
         error_set(error, 0, "the new keys do not work, so the old ones stay in use: %s", refusal.text);
         volume_set_problem(volume, PROBLEM_KEYS, error->text);
     } else if (!err) {
