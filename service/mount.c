@@ -38,6 +38,10 @@ static int call_sync(const struct mount_call *call)
 {
     int fd = open(call->point, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
 
+    if (fd < 0 && errno == EACCES) { /* a squashed root may not open it, and syncfs takes an open file */
+        sync();
+        return 0;
+    }
     return fd < 0 ? -1 : syncfs(fd);
 }
 

@@ -97,6 +97,11 @@ def test_what_a_pod_may_do_in_its_volume(fake, guest, start):
     assert guest.run(f"{AS_USER} cat /mnt/group/file", check=False).returncode
     guest.run("setpriv --reuid 1234 --regid 1234 --groups 2000 cp /mnt/group/file /mnt/group/ours")
 
+    api.publish("/mnt/private", {**writable, "uid": "1234", "dir-mode": "0700", "root-squash": "true"}, keys("writer"))
+    guest.run(f"{AS_USER} cp /mnt/in/file /mnt/private/mine")
+    api.unpublish("/mnt/private")
+    assert fake.get("out/mine") == b"data"
+
     # Writes that cannot be uploaded keep the volume, also across a restart.
     api.publish("/mnt/late", {**writable, "write-through": "false"}, keys("writer"))
     guest.run("echo late >/mnt/late/late")
