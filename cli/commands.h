@@ -25,6 +25,7 @@ struct command {
     const char *name;
     const char *synopsis; /* what follows the name, less "[options]" */
     const char *summary;  /* NULL hides the command from --help */
+    const char *listen;   /* for --help, if its default is not that of `serve` */
     enum command_kind kind;
     size_t min_arguments, max_arguments;       /* after any SOURCEs */
     const struct flag *flags;                  /* ends with a zeroed one; may be NULL */

@@ -158,6 +158,7 @@ const struct command docker_plugin_command = {
     .name = "docker-plugin",
     .synopsis = "[--socket PATH]",
     .summary = "give Docker volumes that show buckets",
+    .listen = DOCKER_LISTEN,
     .kind = COMMAND_DRIVER,
     .flags =
         (const struct flag[]){
@@ -240,6 +241,7 @@ const struct command csi_node_command = {
     .name = "csi-node",
     .synopsis = "--csi-socket PATH --node-id NAME",
     .summary = "give Kubernetes pods volumes that show buckets",
+    .listen = CSI_LISTEN,
     .kind = COMMAND_DRIVER,
     .flags =
         (const struct flag[]){

@@ -1,5 +1,7 @@
 #include "cli/help.h"
 
+#include <string.h>
+
 #include "cli/options.h"
 
 enum { HELP_COLUMN = 28 };
@@ -36,7 +38,9 @@ static void print_shared(const struct command *command, const char *heading, uns
     printf("\n%s:\n", heading);
     for (const struct option *option = option_table; option < option_table + option_count; option++)
         if ((option->flags & OPTION_SERVER) == scope && command_takes(command, option))
-            print_row(option->name, option->value_name, option->help, option->preset);
+            print_row(option->name, option->value_name, option->help,
+                      command->listen && strcmp(option->name, "listen") == 0 ? command->listen
+                                                                             : option->preset);
 }
 
 void print_command_help(const struct command *command)

@@ -279,6 +279,7 @@ const struct command mount_command = {
     .name = "mount",
     .synopsis = "SOURCE DIR",
     .summary = "serve a source and mount it on this machine, until Ctrl-C",
+    .listen = "a free port on loopback",
     .kind = COMMAND_SOURCES,
     .min_arguments = 1,
     .max_arguments = 1,

@@ -14,11 +14,6 @@ struct served {
     bool has_cluster_pins; /* the other members have been asked for theirs */
 };
 
-struct status_section {
-    void (*add)(void *context, json_t *status);
-    void *context;
-};
-
 struct service {
     char *state_dir;
     struct fs *fs;
@@ -27,8 +22,6 @@ struct service {
     struct address address;
     nanos opened;
     atomic_bool ready;
-    struct status_section *sections;
-    size_t section_count;
 
     /* Held while sources change, which may wait for a disk but never for a store. Its holder reads
      * `sources` without `lock`. */

@@ -118,7 +118,6 @@ void service_close(struct service **closing)
         served_free(served);
     pthread_mutex_destroy(&service->change_lock);
     pthread_mutex_destroy(&service->lock);
-    free(service->sections);
     free(service->state_dir);
     free(service);
     *closing = NULL;

@@ -76,13 +76,8 @@ size_t service_resolve(struct service *service, const char *path, struct target 
 char *service_source_label(struct service *service, uint64_t export_id);
 
 /* The version, "listen", "uptime_seconds", "ready", all of fs_status, "clients", "hit_ratio", "counters",
- * "recent_errors", "cluster" if it is in one, and what the sections add. It waits for no disk, store or
- * mount. */
+ * "recent_errors", and "cluster" if it is in one. It waits for no disk, store or mount. */
 json_t *service_status(struct service *service);
-
-/* Have add(context, status) extend every status until service_close. Call before service_start. */
-void service_add_status_section(struct service *service, void (*add)(void *context, json_t *status),
-                                void *context);
 
 /* Between service_start and service_stop. */
 bool service_ready(struct service *service);

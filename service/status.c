@@ -6,13 +6,6 @@
 #include "cluster/cluster.h"
 #include "service/internal.h"
 
-void service_add_status_section(struct service *service, void (*add)(void *context, json_t *status),
-                                void *context)
-{
-    service->sections = array_grow(service->sections, service->section_count, sizeof *service->sections);
-    service->sections[service->section_count++] = (struct status_section){ add, context };
-}
-
 static json_t *counters_json(void)
 {
     json_t *counters = json_object();
@@ -82,7 +75,5 @@ json_t *service_status(struct service *service)
     json_object_set_new(status, "hit_ratio", hit_ratio_json());
     json_object_set_new(status, "counters", counters_json());
     json_object_set_new(status, "recent_errors", recent_errors_json());
-    for (size_t i = 0; i < service->section_count; i++)
-        service->sections[i].add(service->sections[i].context, status);
     return status;
 }
