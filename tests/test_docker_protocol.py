@@ -54,6 +54,8 @@ def test_a_wrong_volume_is_refused_at_creation(bucket, driver):
         ({"as-of": "2024-05-01T12:00:00Z", "writable": ""}, "cannot be written"),
         ({"profile": "nobody"}, "nobody"),
         ({"preload": "train"}, "such as /train"),
+        ({"preload": "/train\n"}, "one line"),
+        ({"pin": "/" + "x" * 1024}, "at most 1024 bytes"),
         ({"uid": 5}, "must be a string"),
         ({"aws_secret_access_key": "HUSH"}, "name keys by profile"),
         ({"endpoint": "http://user:HUSH@127.0.0.1"}, "must be a URL"),

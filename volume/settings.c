@@ -9,7 +9,7 @@
 #include "base/units.h"
 
 #define SCHEME "s3://"
-enum { VOLUME_OPTIONS_MAX = 128 };
+enum { VOLUME_OPTIONS_MAX = 128, WARM_PATH_MAX = 1024 };
 
 static int add_source(struct source_list *list, const char *url, struct error *error)
 {
@@ -143,6 +143,8 @@ static int set_path(const char *name, const char *value, const char **path, stru
 {
     bool whole = true;
 
+    if (strlen(value) > WARM_PATH_MAX || strpbrk(value, "\r\n"))
+        return error_set(error, -EINVAL, "%s must be one line of at most %d bytes", name, WARM_PATH_MAX);
     if (*value == '/')
         *path = value;
     else if (!*value || parse_bool(value, &whole, NULL) == 0)
