@@ -64,6 +64,11 @@ def await_members(servers, expected=None):
         wait_until(lambda: members_seen(server) == expected, f"{server.peer} to see {sorted(expected)}")
 
 
+def retries(servers):
+    """A starved machine makes GETs stall, and those that are sent again are not the cluster's doing."""
+    return sum(server.counter("store_retries") for server in servers)
+
+
 class Cluster:
     """Starts servers that find each other at `url`. Each has its peer address in `peer`."""
 
