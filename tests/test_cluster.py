@@ -162,7 +162,8 @@ def test_a_member_that_comes_goes_or_moves_moves_only_its_share(fake, cluster):
         return fake.count("GET") - (retries(members) - before)
 
     newcomer = cluster.member(fake)
-    assert 50 < fetches_to_preload(servers + [newcomer]) <= newcomer.counter("store_gets") and cached(newcomer) < 150 * 4 * KiB
+    assert 50 < fetches_to_preload(servers + [newcomer]) <= newcomer.counter("store_gets")
+    assert cached(newcomer) < 150 * 4 * KiB
     newcomer.stop()
     assert fetches_to_preload(servers) == 0
 

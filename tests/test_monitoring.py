@@ -62,8 +62,8 @@ def test_metrics(tmp_path, fake, serve, port):
     assert samples(port)['bucketnfs_pending_uploads{source="/"}'] == 0
 
 
-def test_the_dashboard_and_the_alerts_use_metrics_that_exist(tmp_path, directory, serve, port):
-    serve(directory, "--metrics", f"127.0.0.1:{port}")
+def test_the_dashboard_and_the_alerts_use_metrics_that_exist(tmp_path, directory, cluster, port):
+    cluster.member(directory, "--metrics", f"127.0.0.1:{port}")
     served = {name.split("{")[0] for name in samples(port)}
     for file in ("dashboard.json", "alerts.yml"):
         used = set(re.findall(r"bucketnfs_\w+", (MONITORING / file).read_text()))
