@@ -320,9 +320,12 @@ void db_flush(struct db *db)
     loop_until(db->core, flushed, &(struct flush){ db, 0 });
 }
 
+/* unix-excl keeps the WAL's index on the heap. In a mapped file, a write to it can wait for the disk inside a
+ * page fault, which soon stops every thread of the process. */
 static int connect_to(const char *path, struct connection *connection, const char *pragmas)
 {
-    int code = sqlite3_open_v2(path, &connection->sqlite, SQLITE_OPEN_READWRITE | SQLITE_OPEN_NOMUTEX, NULL);
+    int code =
+        sqlite3_open_v2(path, &connection->sqlite, SQLITE_OPEN_READWRITE | SQLITE_OPEN_NOMUTEX, "unix-excl");
 
     sqlite3_busy_timeout(connection->sqlite, 5000);
     return code ? code : sqlite3_exec(connection->sqlite, pragmas, NULL, NULL, NULL);

@@ -19,13 +19,16 @@ def test_hits_go_on_while_the_disk_stands_still(fake, boot_guest):
     cold = [nfs.resolve(f"cold/{i}/file") for i in range(40)]
     assert nfs.read_tree("hot") == {"file": hot[:]}
 
+    # A write through a mapping would wait with the whole address space locked.
+    assert guest.output("grep -h ' rw.s .* /mnt/' /proc/[0-9]*/maps || true") == ""
+
     guest.run("fsfreeze --freeze /mnt")
     misses = [nfs.read(file, wait=False) for file in cold]
     fake.put("hot/new", b"")
     wait_until(lambda: fake.count("GET", lambda key: key.startswith("cold/")) >= 40, "the misses to be fetched")
     wait_until(lambda: "new" in nfs.listdir("hot"), "the listing to be refreshed")
     is_right = nfs.read_file("hot/file") == hot[:]
-    assert is_right and not any(miss.done() for miss in misses)
+    assert is_right and guest.output("du -sm /mnt/state/cache | cut -f1") in ("2", "3")
 
     guest.run("fsfreeze --unfreeze /mnt")
     assert all(miss.result().data == Blob(MiB, i)[:] for i, miss in enumerate(misses))

@@ -5,7 +5,6 @@ and the bucket comes to show the same."""
 import itertools
 import shutil
 import signal
-import sqlite3
 import subprocess
 from pathlib import Path
 
@@ -72,7 +71,7 @@ def drop_unsynced(state_dir, disk):
         synced = disk / path.name
         path.write_bytes(synced.read_bytes() if synced.exists() else b"")
 
-    for path in [*state_dir.glob("inodes.db*"), state_dir / "journal.db-shm"]:
+    for path in state_dir.glob("inodes.db*"):
         path.unlink()
     for name in ("journal.db", "journal.db-wal"):
         restore(state_dir / name)
@@ -157,15 +156,14 @@ def test_a_kill_at_each_request_that_changes_the_store(fake, serve, story, lands
     assert nth > 2
 
 
-def test_staged_bytes_outlive_a_truncation_that_the_journal_has_not_got(fake, serve):
-    server = fresh(fake, serve, {})
+def test_staged_bytes_outlive_a_truncation_that_the_journal_has_not_got(fake, serve, tmp_path, power_cut_library):
+    server = serve(fake, "--writable", env={"LD_PRELOAD": power_cut_library, "POWER_CUT_DISK": tmp_path})
     nfs = server.mount()
     file = nfs.write_file("file", b"acknowledged")
-    journal = sqlite3.connect(server.state_dir / "journal.db", isolation_level=None)
-    journal.execute("BEGIN IMMEDIATE")
+    (tmp_path / "held").touch()
     nfs.setattr(file, {"size": 0}, wait=False)
     wait_until(lambda: server.status()["waiting_calls"])
     server.status()
     server.kill()
-    journal.close()
+    (tmp_path / "held").unlink()
     recover(server, fake, [{"file": b"acknowledged"}])

@@ -1,6 +1,7 @@
 /* A library to preload. It keeps in the directory POWER_CUT_DISK what a power cut would leave: for each
  * file its bytes at its last sync, and for each directory its names at its last sync. Once that directory
- * has a file `armed`, it kills the process at the POWER_CUT_STEP-th start or end of a sync. */
+ * has a file `armed`, it kills the process at the POWER_CUT_STEP-th start or end of a sync. While it
+ * has a file `held`, writes to the journal wait. */
 #include <dirent.h>
 #include <fcntl.h>
 #include <limits.h>
@@ -68,4 +69,16 @@ int fsync(int fd)
 int fdatasync(int fildes)
 {
     return pretend_to_sync(fildes);
+}
+
+ssize_t pwrite64(int fd, const void *buf, size_t n, off64_t offset)
+{
+    char link[64], path[PATH_MAX] = "", held[PATH_MAX];
+
+    snprintf(link, sizeof link, "/proc/self/fd/%d", fd);
+    snprintf(held, sizeof held, "%s/held", getenv("POWER_CUT_DISK"));
+    while (access(held, F_OK) == 0 && readlink(link, path, sizeof path - 1) > 0 &&
+           strstr(path, "/journal.db"))
+        usleep(10000);
+    return syscall(SYS_pwrite64, fd, buf, n, offset);
 }
