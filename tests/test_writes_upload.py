@@ -228,10 +228,11 @@ def test_an_abandoned_upload_is_aborted(fake, serve, ending):
     with fake.hold("PART") as held:
         nfs.write_file("large", LARGE)
         held.wait()
+        nfs.write_file("other", b"")  # syncs the journal, and with it the upload's id
         nfs.unlink("large") if ending == "removed" else server.restart()
     server.flush()
     wait_until(lambda: not fake.open_uploads(), "the upload to be aborted")
-    assert fake.keys() == ([] if ending == "removed" else ["large"])
+    assert fake.keys() == (["other"] if ending == "removed" else ["large", "other"])
 
 
 def test_a_file_that_is_removed_during_its_upload_is_deleted_after_it(fake, serve):
