@@ -338,6 +338,15 @@ static int read_profile(struct chain *chain)
     return 0;
 }
 
+/* A profile's name says nothing about what its command hands out, so that equals no other server's. */
+static char *key_id_of(const struct issuer *issuer)
+{
+    if (issuer->keys)
+        return xstrdup(issuer->keys->access_key);
+    return starts_with(issuer->identity, "profile ") ? xasprintf("unknown %016jx", (uintmax_t)random_u64())
+                                                     : NULL;
+}
+
 int aws_chain_resolve(const struct backend_config *config, struct store_settings *settings,
                       struct issuer **issuer, struct error *error)
 {
@@ -356,8 +365,8 @@ int aws_chain_resolve(const struct backend_config *config, struct store_settings
         settings->identity = xasprintf("label %s", config->identity_label);
     else
         settings->identity = xstrdup((*issuer)->identity);
-    if (!err && !config->identity_label && (*issuer)->keys && !(*issuer)->keys->session_token)
-        settings->key_id = xstrdup((*issuer)->keys->access_key);
+    if (!err && !config->identity_label)
+        settings->key_id = key_id_of(*issuer);
     free(chain.ca_bundle);
     aws_files_free(&chain.files);
     return err;

@@ -175,7 +175,7 @@ struct backend {
     char *store;           /* the store that has it, in one fixed spelling */
     char *scope;           /* store, source and identity, without secrets; the same after keys rotate, and on
                               every node. Sources with equal scopes may share cached data. */
-    const char *key_id;    /* of long-lived keys, which `scope` knows only by where they are kept; or NULL */
+    const char *key_id;    /* of keys that `scope` knows only by where they are kept; or NULL */
     bool is_past;          /* it was opened with as_of */
     size_t key_max;        /* the longest key, after the source's own prefix */
     bool has_posix;        /* it was opened with posix_metadata */

@@ -113,6 +113,6 @@ void member_client_cancel(struct member_client *client, const struct member_addr
 {
     client->closed |= !to;
     list_each (call, &client->calls, struct member_call, link)
-        if (!to || strcmp(call->to.text, to->text) == 0)
+        if (!to || (!call->patience && strcmp(call->to.text, to->text) == 0))
             member_call_cancel(call);
 }

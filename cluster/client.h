@@ -50,5 +50,6 @@ void member_call_clear(struct member_call *call);
 /* Ask for an early end, which comes within a quarter of a second. */
 void member_call_cancel(struct member_call *call);
 
-/* The same for all calls to one member or, with NULL, for all calls from now on. */
+/* The same for the calls to one member that have no patience of their own or, with NULL, for all calls from
+ * now on. */
 void member_client_cancel(struct member_client *client, const struct member_address *to);

@@ -121,6 +121,11 @@ unsigned cluster_generation(const struct cluster *cluster)
     return cluster->generation;
 }
 
+unsigned cluster_returns(const struct cluster *cluster)
+{
+    return cluster->returns;
+}
+
 void cluster_send(struct cluster *cluster, struct member_call *call, const char *verb, json_t *question)
 {
     counter_add(peer_requests, 1);

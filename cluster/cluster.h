@@ -32,6 +32,10 @@ json_t *cluster_status(struct cluster *cluster);
 /* Goes up whenever ownership may have moved. Any thread. */
 unsigned cluster_generation(const struct cluster *cluster);
 
+/* Goes up when it turns out that others had dropped this member, which may have missed commands. Any thread.
+ */
+unsigned cluster_returns(const struct cluster *cluster);
+
 /* What members call a source as read by one identity. It gives away neither. */
 struct source_token {
     char text[SOURCE_TOKEN_LEN + 1];

@@ -27,6 +27,8 @@ struct member {
 
     struct member_call *greeting; /* under way */
     bool greeted;                 /* at least once, with any result */
+    bool introduced;              /* one of ours has reached it */
+    uint64_t greeted_by;          /* the instance that last greeted us from there */
     nanos greet_at;
     uint64_t serial_told; /* that of our card, as we last sent it */
 };
@@ -56,7 +58,7 @@ struct cluster {
     struct card card;
     struct list teams;
     struct table members; /* this one too, once it is listed */
-    atomic_uint generation;
+    atomic_uint generation, returns;
     size_t greetings;
     struct timer tick;
     bool running, heard;

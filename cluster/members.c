@@ -160,6 +160,9 @@ static void greeting_done(struct member_call *call)
     }
     if (member && !call->cancelled && call->err != -ECANCELED) {
         if (!call->err && card_parse(call->answer, &card)) {
+            member->introduced = true;
+            if (json_bool_at(call->answer, "introduced"))
+                member->greeted_by = card.instance;
             take_card(member, &card);
             take_in(member);
         } else {
@@ -181,6 +184,7 @@ static void greet(struct member *member)
 
     *greeting = (struct greeting){ { .to = member->address, .done = greeting_done }, cluster, member };
     json_object_set_new(hello, "address", json_string(address_text(&cluster->address, address)));
+    json_object_set_new(hello, "first", json_boolean(!member->introduced));
     member->greeting = &greeting->call;
     member->serial_told = cluster->card.serial;
     cluster->greetings++;
@@ -262,13 +266,17 @@ void members_on_hello(void *context, struct member_request *request)
     if (member && !member_is_self(member)) {
         if (card.instance != member->card.instance)
             member->greet_at = 0;
+        cluster->returns += member->greeted_by == card.instance && json_bool_at(request->question, "first");
+        member->greeted_by = card.instance;
         take_card(member, &card);
     } else {
         if (card.instance != cluster->card.instance)
             registry_hurry(cluster->registry);
         free(card.sources);
     }
-    member_answer(request, card_json(&cluster->card));
+    json_t *answer = card_json(&cluster->card);
+    json_object_set_new(answer, "introduced", json_boolean(member && member->introduced));
+    member_answer(request, answer);
 }
 
 void members_free(struct cluster *cluster)

@@ -11,6 +11,9 @@
 #include "service/internal.h"
 #include "service/steward.h"
 
+enum { PRELOAD_PASSES = 3 };
+#define SILENCE_AT_FIRST (2 * SECOND)
+#define SILENCE_LATER (30 * SECOND) /* a long job is not given up over a hiccup */
 #define FIRST_PAUSE (5 * MILLISECOND)
 #define PAUSE_A_MEMBER MILLISECOND
 
@@ -18,10 +21,14 @@ struct service_job {
     struct service *service;
     enum fs_job_kind kind;
     struct fs_job *own;
-    uint64_t id;
+    uint64_t export_id;
+    char *path; /* if the job is shared */
+    unsigned passes, generation;
 
+    json_t *question;
     struct member_address *members;
     struct fs_progress *parts; /* of each member, without the failures */
+    nanos *give_up_at;         /* on each, unless it answers before */
     size_t member_count;
     nanos pause, ask_at;
     char *failures[2 * FS_JOB_FAILURES_MAX]; /* the members', and then a view of our own */
@@ -33,6 +40,9 @@ static void take_report(struct service_job *job, size_t member, const struct mem
     struct fs_progress *part = &job->parts[member];
     const json_t *failures = json_object_get(call->answer, "failures");
 
+    if (call->err && call->err != -EREMOTE && clock_now() < job->give_up_at[member])
+        return;
+    job->give_up_at[member] = clock_now() + SILENCE_LATER;
     if (call->err) {
         part->finished = part->all_found = true;
         part->err = error_set(&part->error, -EHOSTUNREACH,
@@ -46,14 +56,13 @@ static void take_report(struct service_job *job, size_t member, const struct mem
                 xasprintf("%s (on member %s)", json_string_value(json_array_get(failures, i)), call->to.text);
 }
 
-/* Consumes the question. */
-static void ask_members(struct service_job *job, json_t *question)
+static void ask_members(struct service_job *job)
 {
     struct inquiry *inquiries = xcalloc(job->member_count, sizeof *inquiries);
 
     for (size_t i = 0; i < job->member_count; i++) {
         inquiries[i].call.to = job->members[i];
-        inquiries[i].question = job->parts[i].finished ? NULL : json_incref(question);
+        inquiries[i].question = job->parts[i].finished ? NULL : json_incref(job->question);
     }
     cluster_inquire(job->service->cluster, "job", inquiries, job->member_count);
     for (size_t i = 0; i < job->member_count; i++) {
@@ -62,33 +71,78 @@ static void ask_members(struct service_job *job, json_t *question)
         member_call_clear(&inquiries[i].call);
     }
     free(inquiries);
-    json_decref(question);
 
     nanos longest = MIN(40 * FIRST_PAUSE + (nanos)job->member_count * PAUSE_A_MEMBER, SECOND);
     job->pause = MIN(2 * job->pause + FIRST_PAUSE, longest);
     job->ask_at = clock_now() + job->pause;
 }
 
+static void start_on_members(struct service_job *job)
+{
+    struct service *service = job->service;
+    struct source_token token;
+
+    job->passes++;
+    job->generation = cluster_generation(service->cluster);
+    if (!fs_export_token(service->fs, job->export_id, &token))
+        return;
+    job->member_count = cluster_teammates(service->cluster, &token, &job->members);
+    job->parts = xcalloc(job->member_count + 1, sizeof *job->parts);
+    job->give_up_at = xcalloc(job->member_count + 1, sizeof *job->give_up_at);
+    for (size_t i = 0; i < job->member_count; i++)
+        job->give_up_at[i] = clock_now() + SILENCE_AT_FIRST;
+    job->question = json_pack("{sIssssso}", "job", (json_int_t)(random_u64() | 1), "kind",
+                              shared_job_name(job->kind), "source", token.text, "path", json_text(job->path));
+    ask_members(job);
+}
+
+static void end_pass(struct service_job *job)
+{
+    fs_job_end(&job->own);
+    for (size_t i = 0; i < job->failure_count; i++)
+        free(job->failures[i]);
+    free(job->members);
+    free(job->parts);
+    free(job->give_up_at);
+    json_decref(job->question);
+    *job = (struct service_job){ job->service,   job->kind, NULL,
+                                 job->export_id, job->path, .passes = job->passes };
+}
+
 struct service_job *service_job_start(struct service *service, uint64_t export_id, enum fs_job_kind kind,
                                       const char *const *paths, size_t path_count)
 {
-    struct service_job *job = xcalloc(1, sizeof *job);
-    struct source_token token;
+    struct service_job *job = xmalloc(sizeof *job);
 
     if (service->steward && kind == FS_JOB_UNPIN)
         steward_note_unpin(service->steward);
-    job->service = service;
-    job->kind = kind;
-    job->id = random_u64();
+    *job = (struct service_job){ service, kind, .export_id = export_id };
     job->own = fs_job_start(service->fs, export_id, kind, paths, path_count);
-    if (service->cluster && shared_job_name(kind) && fs_export_token(service->fs, export_id, &token))
-        job->member_count = cluster_teammates(service->cluster, &token, &job->members);
-    if (job->member_count) {
-        job->parts = xcalloc(job->member_count, sizeof *job->parts);
-        ask_members(job, json_pack("{sIssssso}", "job", (json_int_t)job->id, "kind", shared_job_name(kind),
-                                   "source", token.text, "path", json_text(paths[0])));
+    if (service->cluster && shared_job_name(kind)) {
+        job->path = xstrdup(paths[0]);
+        start_on_members(job);
     }
     return job;
+}
+
+/* Each member passes over what it does not own at that moment, so a change of members can leave a hole. */
+static void check_preload(struct service_job *job, struct fs_progress *sum)
+{
+    bool whole = sum->bytes_done >= sum->bytes_found;
+
+    if (whole &&
+        (job->generation == cluster_generation(job->service->cluster) || job->passes == PRELOAD_PASSES))
+        return;
+    if (job->passes == PRELOAD_PASSES) {
+        sum->err = error_set(&sum->error, -EAGAIN,
+                             "the members disagree about who is in or about the files, so "
+                             "some are not loaded; see `status`, `refresh` the path, and run this again");
+        return;
+    }
+    end_pass(job);
+    job->own = fs_job_start(job->service->fs, job->export_id, job->kind, (const char *const *)&job->path, 1);
+    start_on_members(job);
+    *sum = (struct fs_progress){ .files_found = sum->files_found, .bytes_found = sum->bytes_found };
 }
 
 static bool members_finished(const struct service_job *job)
@@ -142,29 +196,26 @@ void service_job_wait(struct service_job *job, nanos timeout, struct fs_progress
         nanos left = job->ask_at - clock_now(), pause = MIN(MAX(left, 0), timeout);
         nanosleep(&(struct timespec){ pause / SECOND, pause % SECOND }, NULL);
         if (left <= timeout)
-            ask_members(job, json_pack("{sI}", "job", (json_int_t)job->id));
+            ask_members(job);
         timeout = 0;
     }
     fs_job_wait(job->own, timeout, progress);
     for (size_t i = 0; i < job->member_count; i++)
         add_counts(progress, &job->parts[i], job->kind);
-    if (!job->member_count || !progress->finished)
+    if (!job->question || !progress->finished)
         return;
     add_errors(job, progress);
     memcpy(job->failures + job->failure_count, progress->failures, progress->failure_count * sizeof(char *));
     progress->failures = job->failures;
     progress->failure_count += job->failure_count;
+    if (job->kind == FS_JOB_PRELOAD && !progress->err)
+        check_preload(job, progress);
 }
 
 void service_job_end(struct service_job **ending)
 {
-    struct service_job *job = *ending;
-
-    fs_job_end(&job->own);
-    for (size_t i = 0; i < job->failure_count; i++)
-        free(job->failures[i]);
-    free(job->members);
-    free(job->parts);
-    free(job);
+    end_pass(*ending);
+    free((*ending)->path);
+    free(*ending);
     *ending = NULL;
 }

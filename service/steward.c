@@ -1,5 +1,5 @@
 /* Two questions are answered here, on a worker, since jobs may not be handled on a loop:
- *   job   { job, source, kind, path } starts one, and { job } asks again; both are answered by its progress
+ *   job   { job, source, kind, path }: start it, unless it runs already, and say how far it is
  *   pins  { source }: the paths that are pinned here
  * A thread drops the jobs whose leader has gone, and keeps the pins in step with the members. */
 #include "service/steward.h"
@@ -149,7 +149,7 @@ static struct duty *duty_as_asked(struct steward *steward, const json_t *questio
     if (json_unpack((json_t *)question, "{sIssssss}", "job", &id, "source", &source, "kind", &name, "path",
                     &path) != 0 ||
         !id)
-        return error_set(refusal, 0, "it has restarted, or has given up the job"), NULL;
+        return error_set(refusal, 0, "the question names no job"), NULL;
     while (kind < ARRAY_LEN(job_names) && !(job_names[kind] && strcmp(job_names[kind], name) == 0))
         kind++;
     if (kind == ARRAY_LEN(job_names))
@@ -291,16 +291,18 @@ static bool take_over_pins(struct steward *steward, uint64_t export_id)
     return settled;
 }
 
-static void take_over_all_pins(struct steward *steward)
+static void take_over_all_pins(struct steward *steward, bool anew)
 {
     struct service *service = steward->service;
     uint64_t ids[SOURCES_MAX];
     size_t count = 0;
 
     pthread_mutex_lock(&service->lock);
-    list_each (served, &service->sources, struct served, link)
+    list_each (served, &service->sources, struct served, link) {
+        served->has_cluster_pins &= !anew;
         if (!served->has_cluster_pins)
             ids[count++] = served->id;
+    }
     pthread_mutex_unlock(&service->lock);
     for (size_t i = 0; i < count; i++) {
         if (!take_over_pins(steward, ids[i]))
@@ -342,7 +344,7 @@ static void *steward_main(void *context)
 {
     struct steward *steward = context;
     struct service *service = steward->service;
-    unsigned generation = 0;
+    unsigned generation = 0, returns = 0;
     nanos renew_at = FOREVER;
 
     do {
@@ -354,7 +356,9 @@ static void *steward_main(void *context)
             fs_renew_pins(service->fs);
             renew_at = FOREVER;
         }
-        take_over_all_pins(steward);
+        current = cluster_returns(service->cluster);
+        take_over_all_pins(steward, current != returns);
+        returns = current;
     } while (rest(steward));
     return NULL;
 }

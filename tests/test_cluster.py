@@ -1,8 +1,11 @@
 """Servers that pool their caches: what the store is asked for, and what the commands do."""
 import datetime
 import hashlib
+import json
+import signal
 import time
 import urllib.request
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -116,6 +119,23 @@ def test_only_members_with_the_source_and_the_identity_share_it(fake, new_fake, 
     assert all(server.counter("peer_sent_bytes") == server.counter("peer_received_bytes") == 0 for server in strangers)
 
 
+@pytest.mark.parametrize("kind", ["session", "process"])
+def test_temporary_keys_are_not_taken_for_one_identity(tmp_path, fake, cluster, kind):
+    def environment(name):
+        if kind == "session":
+            return {"AWS_ACCESS_KEY_ID": name, "AWS_SESSION_TOKEN": name}
+        (tmp_path / name).write_text(json.dumps({"Version": 1, "AccessKeyId": name, "SecretAccessKey": name}))
+        (tmp_path / f"{name}.config").write_text(f"[default]\ncredential_process = cat {tmp_path / name}\n")
+        return {"AWS_ACCESS_KEY_ID": None, "AWS_SECRET_ACCESS_KEY": None,
+                "AWS_CONFIG_FILE": tmp_path / f"{name}.config"}
+
+    objects = shards(fake, 30, KiB)
+    servers = [cluster.member(fake, env=environment(name)) for name in ("wide", "narrow")]
+    await_members(servers)
+    epoch(servers[1], objects)
+    assert servers[0].counter("store_gets") == 0
+
+
 def test_a_volume_is_pooled_among_the_nodes_that_have_it(fake, cluster, driver):
     objects, nodes = shards(fake, 60, 10 * KiB), []
     for command in ("docker-plugin", "docker-plugin", "csi-node"):
@@ -211,6 +231,48 @@ def test_a_pin_follows_the_members(fake, cluster):
     wait_until(lambda: all(now := pinned([first, second])) and sum(now) == size, "the pin to be shared")
     first.stop()
     wait_until(lambda: pinned([second]) == [size], "the pin to be taken over")
+
+
+def test_a_member_that_was_dropped_takes_its_share_of_a_new_pin(fake, etcd, cluster):
+    size = size_of(shards(fake, 100, 4 * KiB))
+    servers = stayer, absentee = cluster.members(2, fake)
+    wait_until_steady(lambda: absentee.counter("peer_requests"))
+    absentee.signal(signal.SIGSTOP)
+    try:
+        etcd.ctl("del", f"/bucketnfs/test/{absentee.peer}")
+        wait_until(lambda: len(stayer.status()["cluster"]["members"]) == 1, "it to be dropped")
+        stayer.run("pin", "/set")
+    finally:
+        absentee.signal(signal.SIGCONT)
+    wait_until(lambda: all(now := pinned(servers)) and sum(now) == size, "the pin to be shared")
+
+
+def test_a_preload_covers_a_member_that_joins_meanwhile(fake, cluster):
+    objects = shards(fake, 600, KiB)
+    servers = [cluster.member(fake)]
+    with ThreadPoolExecutor() as pool, fake.hold("GET") as held:
+        preload = pool.submit(servers[0].run, "preload", "/")
+        held.wait()
+        servers.append(cluster.member(fake))
+        await_members(servers)
+    assert "preloaded 600 files" in preload.result().stdout
+    before = sum(server.counter("store_received_bytes") for server in servers)
+    epoch(servers[1], objects)
+    assert sum(server.counter("store_received_bytes") for server in servers) == before
+
+
+def test_a_preload_outlasts_a_members_restart(fake, cluster):
+    shards(fake, 100, KiB)
+    leader, other = cluster.members(2, fake)
+    with ThreadPoolExecutor() as pool, fake.hold("GET"):
+        preload = pool.submit(leader.run, "preload", "/")
+        wait_until(lambda: other.counter("store_gets"), "the other member to begin")
+        other.kill()
+        asked = leader.counter("peer_requests")
+        wait_until(lambda: leader.counter("peer_requests") > asked + 3, "the leader to ask in vain")
+        other.start()
+        await_members([leader, other])
+    assert "preloaded 100 files" in preload.result().stdout
 
 
 def test_a_command_names_the_member_that_failed(fake, cluster):

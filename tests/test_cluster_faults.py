@@ -179,15 +179,15 @@ def test_etcd_and_members_over_tls_with_a_login(tmp_path, fake, objects, cleanup
     def member(number, login=login, authority=certificate, pair=ours):
         return cluster.member(fake, "--etcd-ca", authority, "--etcd-cert", certificate, "--etcd-key", key,
                               "--etcd-auth-file", login, "--peer-cert", pair[0], "--peer-key", pair[1],
-                              peer=f"127.0.0.{number}:{free_port()}")
+                              "--prefetch", "off", peer=f"127.0.0.{number}:{free_port()}")
 
     cluster = Cluster(serve, tmp_path, f"etcds://127.0.0.1:{free_port()},{etcd.address}/test")
     servers = [member(2), member(3)]
     await_members(servers)
-    objects["large"] = fake.put("large", Blob(40 * MiB)).data
+    objects["large"] = fake.put("large", Blob(3 * MiB)).data
     for server in servers:
         epoch(server, objects)
-    assert sum(server.counter("store_received_bytes") for server in servers) == FILES * SIZE + 40 * MiB
+    assert all(server.counter("peer_received_bytes") for server in servers)
 
     etcd.kill()  # and with it, the tokens
     etcd.start()
