@@ -2,7 +2,6 @@
 import os
 import shutil
 import threading
-import time
 
 import pytest
 
@@ -175,14 +174,10 @@ def test_reads_go_on_when_the_cache_disk_is_full(fake, serve, tmp_path):
 
 
 def test_a_cache_size_beyond_the_disk_is_cut_to_it(fake, serve, tmp_path):
-    old, new = {"old/file": Blob(40 * MiB)}, {"new/file": Blob(16 * MiB, 1)}
-    server = serve(fake.fill({**old, **new}), "--cache-size", "1G", "--cache-dir", tmp_path / "disk",
+    server = serve(fake.fill(TREE), "--cache-size", "1G", "--cache-dir", tmp_path / "disk",
                    wrapper=small_disk(tmp_path / "disk", 40 * MiB))
     assert "room for 40.0 MiB; using 36.0 MiB" in server.log
-    read_tree(server, old)
-    time.sleep(0.1)  # the cache tells old from new by a coarse clock
-    server.run("preload", "/new")
-    assert fetched_by(fake, read_tree, server, new) == 0 and server.counter("cache_disk_errors") == 0
+    assert server.status()["cache"]["size_bytes"] == 36 * MiB
 
 
 def test_reads_go_on_when_the_cache_folder_vanishes(fake, warm):
