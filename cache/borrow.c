@@ -23,6 +23,7 @@ struct borrowing {
     unsigned failures;
     nanos awaited_since; /* for this chunk; 0 while no reader waits */
     bool announced;      /* the owner knows which chunks are to follow */
+    bool doubt;          /* the last answer failed its checksum, so the owner is to check its disk */
     bool stopped, too_slow;
     atomic_bool held_up; /* by our own disks, since the last look */
     uint64_t checksum;   /* of the chunk, once it is all gathered */
@@ -120,6 +121,7 @@ static void ask(struct borrowing *borrowing)
                         json_integer(borrowing->announced ? 1 : (json_int_t)(fill->count - fill->arrived)));
     json_object_set_new(question, "urgent", json_boolean(fill->awaited));
     json_object_set_new(question, "cache_only", json_boolean(owner.cache_only));
+    json_object_set_new(question, "doubt", json_boolean(borrowing->doubt));
     if (fill->awaited && !borrowing->awaited_since)
         borrowing->awaited_since = clock_now();
     borrowing->announced = true;
@@ -154,7 +156,9 @@ static void answered(struct member_call *call)
     if (call->err == -ECANCELED && borrowing->too_slow) {
         cluster_blame(cluster, &call->to, MEMBER_SLOW, "it takes more than 5 s to send a chunk");
     } else if (state_is(call, "data")) {
-        next_owner = !take_chunk(borrowing);
+        bool bad = !take_chunk(borrowing);
+        next_owner = bad && borrowing->doubt;
+        borrowing->doubt = bad && !borrowing->doubt;
         if (next_owner)
             cluster_blame(cluster, &call->to, MEMBER_SLOW, "a chunk that it sent fails its checksum");
     } else if (state_is(call, "waiting")) {

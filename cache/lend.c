@@ -2,7 +2,7 @@
  * disagree about owners cannot go round in a circle.
  *
  * Both questions name a chunk: { source, key, etag, version, size, chunk }.
- *   chunk  { count, urgent, cache_only }: send it, and fetch `count` chunks from there on
+ *   chunk  { count, urgent, cache_only, doubt }: send it, and fetch `count` chunks from there on
  *   fetch  { idle_ms }: keep its range, at the cost of what has been unused for that long
  * The answer's `state` is "data" with a `checksum`, "kept", "no-room", "absent", "failed", "store-down", or
  * "waiting", which says that we are well and that the question is to be asked again; with `busy`, that other
@@ -207,7 +207,10 @@ static void on_chunk(void *context, struct member_request *request)
     int64_t count = json_int_at(request->question, "count");
     uint64_t end = chunk + (uint64_t)MIN(MAX(count, 1), RANGE_CHUNKS);
 
-    if (cache_only && !stored_find(cache, chunk_key_at(&object, chunk)).segment) {
+    struct stored stored = stored_find(cache, chunk_key_at(&object, chunk));
+    if (stored.segment && json_bool_at(request->question, "doubt"))
+        stored.slot->bits |= SLOT_UNVERIFIED;
+    if (cache_only && !stored.segment) {
         answer_state(request, "absent", false);
         return;
     }

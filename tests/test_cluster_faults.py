@@ -63,6 +63,15 @@ def test_a_paused_member_is_waited_for_once(fake, objects, cluster):
     await_members(servers)
 
 
+def test_an_owner_mends_a_chunk_that_went_bad_on_its_disk(fake, objects, cluster):
+    reader, owner = loaded(fake, cluster.members(2, fake))
+    with open(owner.cache_files()[0], "r+b") as segment:
+        segment.seek(1000)
+        segment.write(bytes(100))
+    epoch(reader, objects)
+    assert owner.counter("cache_corrupt_chunks") == 1 and "checksum" not in reader.log
+
+
 def test_without_etcd_the_members_stay(fake, objects, etcd, cluster):
     servers = cluster.members(3, fake)
     epoch(servers[0], objects, midway=etcd.kill)
