@@ -1,5 +1,6 @@
 #include "tests/fuzz/rig.h"
 
+#include <errno.h>
 #include <fcntl.h>
 #include <ftw.h>
 #include <signal.h>
@@ -85,6 +86,17 @@ static void disconnect(void)
     rig.fd = -1;
 }
 
+/* libFuzzer's alarm interrupts a wait now and then. */
+static bool receive(void *out, size_t len)
+{
+    for (ssize_t got; len; len -= (size_t)got, out = (char *)out + got) {
+        got = TEMP_FAILURE_RETRY(recv(rig.fd, out, len, 0));
+        if (got <= 0)
+            return false;
+    }
+    return true;
+}
+
 struct buf rig_call(struct buf *message)
 {
     uint32_t mark = htonl(RECORD_LAST | (uint32_t)message->len);
@@ -94,10 +106,10 @@ struct buf rig_call(struct buf *message)
     if (rig.fd < 0)
         reconnect();
     REQUIRE(writev(rig.fd, parts, ARRAY_LEN(parts)) == (ssize_t)(sizeof mark + message->len));
-    if (recv(rig.fd, &mark, sizeof mark, MSG_WAITALL) == sizeof mark) {
+    if (receive(&mark, sizeof mark)) {
         size_t len = ntohl(mark) ^ RECORD_LAST;
         REQUIRE(len <= RECORD_MAX && len % 4 == 0);
-        REQUIRE(recv(rig.fd, buf_reserve(&reply, len), len, MSG_WAITALL) == (ssize_t)len);
+        REQUIRE(receive(buf_reserve(&reply, len), len));
         reply.len = len;
         REQUIRE(word_at(&reply, 0) == word_at(message, 0) && word_at(&reply, 4) == REPLY);
     } else {
