@@ -325,6 +325,10 @@ void shift_adopt(struct shift *shift, int fd, const struct peer *peer, const str
     getsockname(fd, &conn->local.any, &local_len);
     setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
     setsockopt(fd, SOL_SOCKET, SO_KEEPALIVE, &on, sizeof on);
+
+    /* Loopback has no congestion, and where BBR is the default its pacing only costs timers. */
+    if (address_is_loopback(&conn->local))
+        setsockopt(fd, IPPROTO_TCP, TCP_CONGESTION, "reno", strlen("reno"));
     shift->conn_count++;
     loop_post(shift->loop, &conn->arrival, conn_arrive);
 }
