@@ -83,6 +83,8 @@ def restart_isolated() -> None:
 
 def set_up_namespaces() -> None:
     run(["ip", "link", "set", "lo", "up"])
+    # The same for all, on any machine. Like Debian's default, and unlike BBR, it does not pace.
+    Path("/proc/sys/net/ipv4/tcp_congestion_control").write_text("reno")
     run(["mount", "--types", "tmpfs", "none", "/run"])
     Path("/run/rpcbind").mkdir()
 
