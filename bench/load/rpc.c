@@ -206,8 +206,11 @@ static size_t receive_len(const struct connection *connection)
 
 static void receive(struct connection *connection)
 {
-    ssize_t got = recv(connection->fd, connection->in + connection->have, receive_len(connection), 0);
+    ssize_t got =
+        recv(connection->fd, connection->in + connection->have, receive_len(connection), MSG_DONTWAIT);
 
+    if (got < 0 && errno == EAGAIN) /* poll may call a socket readable that is not */
+        return;
     if (got <= 0)
         die("the server closed the connection");
     connection->have += (size_t)got;
