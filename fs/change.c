@@ -96,7 +96,7 @@ int change_open_dir(struct attempt *attempt, const struct fs_handle *bytes, stru
 
 int change_lookup(struct attempt *attempt, struct item *dir, const char *name, struct item *item)
 {
-    enum freshness freshness = export_shares_writers(attempt->asker.export) ? AFRESH : WITHIN_TTL;
+    enum freshness freshness = freshness_for(attempt->asker.export);
     int err = view_lookup(&attempt->asker, dir, name, strlen(name), freshness, item);
 
     if (err == -ENOENT)
@@ -231,7 +231,7 @@ static int replay(struct pending *pending, const struct fs_outcome *first)
 /* Pending changes take memory, so past a number of them new ones wait for the store. */
 static bool must_hold_back(struct overlay *overlay, const struct fs_op *op)
 {
-    if (op->kind == FS_COMMIT || overlay->pending.len + overlay->garbage.len < BACKLOG_MAX)
+    if (op->kind == FS_COMMIT || overlay_backlog(overlay) < BACKLOG_MAX)
         return false;
     overlay->rush_before = fs_now(overlay->export->fs);
     return true;

@@ -191,7 +191,7 @@ static int read_dir(struct attempt *attempt)
 
     reply.emitter.searchable = attempt_may(attempt, &attempt->item) & FS_MAY_EXECUTE;
     err = view_scan(&attempt->asker, &attempt->item, op->offset > COOKIE_DOT_DOT ? op->offset : 0,
-                    export_shares_writers(attempt->asker.export) ? AFRESH : WITHIN_TTL, emit_child, &reply);
+                    freshness_for(attempt->asker.export), emit_child, &reply);
     op->eof = err == -ENOENT && begin_reply(&reply);
     if (reply.emitter.count || op->eof)
         return 0;

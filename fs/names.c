@@ -157,7 +157,7 @@ static bool stop_at_once(UNUSED void *context, UNUSED const struct item *item, U
 
 int dir_check_empty(struct attempt *attempt, struct item *dir)
 {
-    enum freshness freshness = export_shares_writers(attempt->asker.export) ? AFRESH : WITHIN_TTL;
+    enum freshness freshness = freshness_for(attempt->asker.export);
     int err = view_scan(&attempt->asker, dir, 0, freshness, stop_at_once, NULL);
 
     if (err != -ENOENT)

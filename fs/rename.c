@@ -32,7 +32,7 @@ static bool adopt_entry(void *context, const struct item *item, UNUSED const cha
 static int gather(struct gathering *gathering, struct node *dir)
 {
     struct asker *asker = &gathering->attempt->asker;
-    enum freshness freshness = export_shares_writers(asker->export) ? AFRESH : WITHIN_TTL;
+    enum freshness freshness = freshness_for(asker->export);
     struct item item;
 
     if (dir->kind != FS_DIR || dir->adopted_at >= asker->began)

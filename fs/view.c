@@ -49,11 +49,6 @@ void item_of_node(struct item *item, struct node *node)
     handle_decode(&node->handle, &item->handle);
 }
 
-static struct node *node_of_dir(const struct dir *dir)
-{
-    return node_at(dir->export->overlay, dir->path, dir->path_len);
-}
-
 static bool is_fresh(const struct asker *asker, nanos observed, enum freshness freshness)
 {
     const struct export *export = asker->export;
@@ -66,7 +61,7 @@ static bool is_fresh(const struct asker *asker, nanos observed, enum freshness f
 /* Whether a directory's nodes are all that it has, as in one that was lately made here. */
 static bool is_all_nodes(const struct asker *asker, const struct node *dir)
 {
-    return dir && is_fresh(asker, dir->known_at, export_shares_writers(asker->export) ? AFRESH : WITHIN_TTL);
+    return dir && is_fresh(asker, dir->known_at, freshness_for(asker->export));
 }
 
 static int dir_of_node(struct asker *asker, const struct node *node, struct dir **dir)

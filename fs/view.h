@@ -17,6 +17,12 @@ struct item {
     struct dir *dir;    /* a directory's own, once view_open has it */
 };
 
+/* How recent what a listing or a change of names goes by must be. */
+static inline enum freshness freshness_for(const struct export *export)
+{
+    return export_shares_writers(export) ? AFRESH : WITHIN_TTL;
+}
+
 void item_of_node(struct item *item, struct node *node);
 void item_of_dir(struct item *item, struct dir *dir, const struct handle *handle);
 struct handle view_handle_of_dir(const struct dir *dir); /* of one that is no node */

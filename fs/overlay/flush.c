@@ -73,7 +73,7 @@ static void measure(void *context)
     struct backlog *backlog = context;
     const struct export *export = export_find(backlog->fs, backlog->export_id);
 
-    backlog->changes = export ? export->overlay->pending.len + export->overlay->garbage.len : 0;
+    backlog->changes = export ? overlay_backlog(export->overlay) : 0;
     backlog->troubled = export && export->troubled;
 }
 

@@ -47,6 +47,11 @@ struct node *node_at(const struct overlay *overlay, const char *path, size_t len
     return node;
 }
 
+struct node *node_of_dir(const struct dir *dir)
+{
+    return node_at(dir->export->overlay, dir->path, dir->path_len);
+}
+
 size_t node_seek(const struct node *dir, const char *key, size_t len)
 {
     size_t low = 0, high = len ? dir->child_count : 0;

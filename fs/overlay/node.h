@@ -135,12 +135,19 @@ static inline struct brlock *overlay_lock(const struct overlay *overlay)
     return &overlay->export->fs->lock;
 }
 
+/* How many changes the store has yet to get. */
+static inline size_t overlay_backlog(const struct overlay *overlay)
+{
+    return overlay->pending.len + overlay->garbage.len;
+}
+
 /* node.c: the tree. */
 
 struct node *node_by_id(const struct overlay *overlay, uint64_t id);
 struct node *node_child(const struct node *dir, const char *name, size_t len);
 struct node *node_at(const struct overlay *overlay, const char *path,
-                     size_t len);                                      /* with or without a last '/' */
+                     size_t len); /* with or without a last '/' */
+struct node *node_of_dir(const struct dir *dir);
 size_t node_seek(const struct node *dir, const char *key, size_t len); /* the first child after it */
 
 /* The name that has or lately had this cookie here, or NULL. */

@@ -68,7 +68,7 @@ int overlay_load(struct export *export, bool writable, struct overlay **overlay_
 
 static bool has_work(const struct overlay *overlay)
 {
-    return overlay->pending.len || overlay->garbage.len;
+    return overlay_backlog(overlay) > 0;
 }
 
 void overlay_note_pending(struct overlay *overlay)
@@ -248,11 +248,6 @@ int fs_export_check_stranded(struct fs *fs, uint64_t id, struct error *error)
                         &(struct stranded_search){ fs, id, error });
 }
 
-static struct node *node_of(const struct dir *dir)
-{
-    return node_at(dir->export->overlay, dir->path, dir->path_len);
-}
-
 static void touch_from_outside(struct node *dir)
 {
     node_touch(dir, true);
@@ -263,7 +258,7 @@ static void touch_from_outside(struct node *dir)
 
 void overlay_dir_changed(struct dir *dir)
 {
-    struct node *node = node_of(dir);
+    struct node *node = node_of_dir(dir);
 
     if (node)
         touch_from_outside(node);
@@ -273,7 +268,7 @@ bool overlay_explains(const struct dir *dir, const struct entry *entry, bool old
 {
     if (!dir->export->overlay)
         return false;
-    const struct node *node = node_child(node_of(dir), entry->key, entry->name_len);
+    const struct node *node = node_child(node_of_dir(dir), entry->key, entry->name_len);
     struct entry other_kind = *entry;
 
     other_kind.kind = entry->kind == FS_DIR ? FS_FILE : FS_DIR;
@@ -292,7 +287,7 @@ static bool was_made_here(const struct node *node)
 
 void overlay_check_listing(struct dir *dir, const struct listing *listing)
 {
-    struct node *node = node_of(dir);
+    struct node *node = node_of_dir(dir);
     bool dropped = false;
     size_t listed = 0;
 

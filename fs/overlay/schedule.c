@@ -416,7 +416,7 @@ static void pump(struct timer *timer)
     overlay_note_pending(overlay);
     brlock_write_end(overlay_lock(overlay));
 
-    bool work_left = overlay->pending.len || overlay->garbage.len;
+    bool work_left = overlay_backlog(overlay) > 0;
     schedule_in(overlay, !work_left ? TRIM_TICK : overlay->failing ? SLOW_TICK : TICK);
 }
 
