@@ -9,6 +9,7 @@
 #include <string.h>
 
 #include "base/buf.h"
+#include "base/hex.h"
 #include "base/text.h"
 
 #define CURE "`openssl rand -hex 32` makes one"
@@ -48,7 +49,6 @@ int secret_read(const char *path, struct secret *secret, struct error *error)
 
 struct proof secret_prove(const struct secret *secret, const char *const *parts)
 {
-    static const char digits[] = "0123456789abcdef";
     uint8_t digest[SHA256_DIGEST_LENGTH];
     struct proof proof = { 0 };
     struct buf message = { 0 };
@@ -59,10 +59,7 @@ struct proof secret_prove(const struct secret *secret, const char *const *parts)
               NULL))
         abort();
     buf_free(&message);
-    for (size_t i = 0; i < sizeof digest; i++) {
-        proof.text[2 * i] = digits[digest[i] >> 4];
-        proof.text[2 * i + 1] = digits[digest[i] & 15];
-    }
+    hex_write(digest, sizeof digest, proof.text);
     return proof;
 }
 
